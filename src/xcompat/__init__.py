@@ -1,0 +1,40 @@
+"""Keep PyTorch running, right and fast on a broken GPU stack.
+
+Importing this package imports neither torch nor typer, and changes nothing.
+"""
+
+from __future__ import annotations
+
+import importlib
+
+TYPE_CHECKING = False  # Importing typing would cost more than the rest of this module.
+if TYPE_CHECKING:
+    from xcompat.detection import detect
+    from xcompat.diagnosis import explain
+    from xcompat.errors import XcompatError, XcompatWarning
+    from xcompat.policy.decide import decide
+    from xcompat.startup import configure
+    from xcompat.survey import probe
+
+__version__ = "0.1.0"
+__all__ = ["XcompatError", "XcompatWarning", "configure", "decide", "detect", "explain", "probe"]
+
+_HOMES = {
+    "XcompatError": "errors",
+    "XcompatWarning": "errors",
+    "configure": "startup",
+    "decide": "policy.decide",
+    "detect": "detection",
+    "explain": "diagnosis",
+    "probe": "survey",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'xcompat' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"xcompat.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

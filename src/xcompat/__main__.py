@@ -1,0 +1,3 @@
+from xcompat.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Commands and rendering. The logic lives in the packages that they call."""

@@ -1,0 +1,58 @@
+"""The `xcompat` command."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import pkgutil
+import sys
+from typing import Annotated
+
+import typer
+
+from xcompat import __version__
+from xcompat.cli import commands
+from xcompat.errors import UsageError, XcompatError
+from xcompat.text import say
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"xcompat {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find what is broken in this machine's GPU stack, and keep PyTorch apps off it.
+
+    Start with: xcompat probe
+    """
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # Legacy code pages lack letters that names and logs use.
+    try:
+        build_app()(prog_name="xcompat")
+    except XcompatError as error:
+        say(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)

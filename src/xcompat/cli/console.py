@@ -1,0 +1,25 @@
+"""Terminal output that treats all text as text."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from xcompat.records import SCHEMA
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that reads no markup. Pass text from outside through `text.printable` first."""
+    colours: Any = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, color_system=colours)
+
+
+def print_json(body: Mapping[str, Any]) -> None:
+    print(json.dumps({"schema": SCHEMA, **body}, indent=2))
