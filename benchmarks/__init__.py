@@ -1,0 +1,1 @@
+"""Measurements of xcompat against stock torch and the apps' policies: `python -m benchmarks --help`."""

@@ -1,0 +1,3 @@
+from support.stacks import stacks
+
+__all__ = ["stacks"]
