@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Runtime = Literal["cuda", "rocm", "zluda", "cpu"]
+System = Literal["linux", "windows", "wsl", "macos"]
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,10 @@ class Finding:
     id: str
     problem: str
     fix: str
-
-
-@dataclass(frozen=True)
-class Environment:
-    runtime: Runtime
-    """What torch computes on here."""
-    os: Literal["linux", "windows", "wsl", "macos"]
-    python: str
-    torch: TorchBuild | None = None
-    driver: str | None = None
-    devices: tuple[Device, ...] = ()
-    libraries: tuple[Library, ...] = ()
-    findings: tuple[Finding, ...] = ()
-
-    def library(self, name: str) -> Library | None:
-        return next((library for library in self.libraries if library.name == name), None)
+    variables: dict[str, str] = field(default_factory=dict, hash=False)
+    """Environment variables that may repair it."""
+    preload: tuple[str, ...] = ()
+    """Libraries that may repair it, when loaded in this order before torch."""
 
 
 @dataclass(frozen=True)
@@ -72,3 +61,78 @@ class TorchView:
     build: TorchBuild
     devices: tuple[Device, ...] = ()
     libraries: tuple[Library, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A card as one source lists it."""
+
+    name: str = ""
+    architecture: str | None = None
+    memory_bytes: int | None = None
+    integrated: bool | None = None
+    pci: str | None = None
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What the CUDA driver or the HIP runtime answered."""
+
+    path: str | None = None
+    version: int | None = None
+    status: int | None = None
+    """Of cuInit or hipInit; 0 is success."""
+    gpus: tuple[Gpu, ...] = ()
+    exports: tuple[str, ...] = ()
+    """Those of ZLUDA's extra functions that it has."""
+    failure: str | None = None
+    """How it crashed or hung."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """All that was collected, before any judgement."""
+
+    os: System
+    python: str
+    cpu: Gpu = Gpu("CPU")
+    torch: TorchBuild | None = None
+    torch_error: str | None = None
+    """Why torch cannot be imported."""
+    variables: dict[str, str] = field(default_factory=dict, hash=False)
+    cuda: Driver | None = None
+    hip: Driver | None = None
+    nvidia_driver: str | None = None
+    amd_driver: str | None = None
+    listed_gpus: tuple[Gpu, ...] = ()
+    """From KFD sysfs, which ignores visibility and override variables."""
+    denied: tuple[str, ...] = ()
+    """AMD device files that this user cannot open."""
+    files: tuple[Library, ...] = ()
+    """GPU libraries on disk, in the order that torch would find them. `source` is their place."""
+    loaded: tuple[Library, ...] = ()
+    unloadable: dict[str, str] = field(default_factory=dict, hash=False)
+    """The loader's error for each file that would not load."""
+    zluda_files: tuple[str, ...] = ()
+    kernel_files: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    """The architectures that 'rocblas' and 'hipblaslt' have files for."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    runtime: Runtime
+    """What torch computes on here."""
+    os: System
+    python: str
+    torch: TorchBuild | None = None
+    driver: str | None = None
+    devices: tuple[Device, ...] = ()
+    libraries: tuple[Library, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    facts: Facts | None = None
+    view: TorchView | None = None
+    """With `facts`, what this was classified from, so that a saved report can be classified again."""
+
+    def library(self, name: str) -> Library | None:
+        return next((library for library in self.libraries if library.name == name), None)

@@ -1,0 +1,164 @@
+"""Gather the raw facts: files and sysfs here, the vendors' libraries in children that run side by side."""
+
+from __future__ import annotations
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from xcompat.children.exits import describe_exit
+from xcompat.children.process import Child
+from xcompat.detection import disk, places, system
+from xcompat.detection.loaded import app_loaded_libraries
+from xcompat.detection.model import Driver, Facts, Gpu, Library, TorchBuild
+from xcompat.errors import XcompatError
+from xcompat.records import from_json
+
+_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION",
+    "DISABLE_ADDMM_CUDA_LT", "TORCH_BLAS_PREFER_HIPBLASLT", "ROCBLAS_USE_HIPBLASLT", "ZLUDA_CC",
+)  # fmt: skip
+_PATIENCE = 20.0
+"""Seconds for one call. A server with many cards takes several to start its driver."""
+
+
+@dataclass
+class _Answers:
+    """What one child has said so far."""
+
+    driver: dict[str, Any] | None = None
+    gpus: dict[int, dict[str, Any]] = field(default_factory=dict)
+    loaded: tuple[Library, ...] = ()
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)
+    unloadable: dict[str, str] = field(default_factory=dict)
+    call: str | None = None
+    failure: str | None = None
+
+    def take(self, kind: str, message: dict[str, Any]) -> None:
+        if kind == "step":
+            self.call = message["call"]
+        elif kind == "driver":
+            self.driver = (self.driver or {}) | message
+        elif kind == "gpu":
+            self.gpus.setdefault(message.pop("index"), {}).update(message)
+        elif kind == "loaded":
+            self.loaded = tuple(from_json(Library, library) for library in message["libraries"])
+        elif kind == "version":
+            self.versions[message.pop("name")] = message
+        elif kind == "unloadable":
+            self.unloadable[message["path"]] = message["error"]
+
+    def libraries(self) -> list[Library]:
+        versions = self.versions
+        return [replace(library, **versions.get(library.name, {})) for library in self.loaded]
+
+    def as_driver(self, name: str) -> Driver | None:
+        if self.driver is None and self.failure is None:
+            return None
+        path = next((library.path for library in self.loaded if library.name == name), None)
+        fields = {"path": path, "gpus": list(self.gpus.values()), "failure": self.failure}
+        return from_json(Driver, (self.driver or {}) | fields)
+
+
+def _ask(request: dict[str, Any], patience: float) -> _Answers:
+    answers = _Answers()
+    if not request["drivers"] and not request["libraries"]:
+        return answers
+    with Child("xcompat.detection.vendor") as child:
+        child.send(request)
+        while message := child.receive(patience if answers.call else _PATIENCE * 3):
+            kind = message.pop("type")
+            if kind == "done":
+                return answers
+            if kind == "gone":
+                break
+            answers.take(kind, message)
+        ending = describe_exit(message["code"]) if message else "hung"
+        said = child.output.text().splitlines()
+    if answers.call is None:
+        raise XcompatError(
+            f"Detection could not start: {sys.executable} {ending} ({' '.join(said[-1:])}). "
+            "Install xcompat again in this Python."
+        )
+    answers.failure = " ".join([f"{ending} in {answers.call}{':' * bool(said)}", *said[:2]])
+    return answers
+
+
+def _requests(
+    build: TorchBuild | None, files: tuple[Library, ...], zluda: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    """For CUDA, for HIP, and for the libraries that torch would load."""
+
+    def paths(name: str, *where: str) -> list[str]:
+        return [file.path for file in files if file.name == name and file.path and file.source in where]
+
+    near = (places.APP, places.TORCH, places.PIP, places.PREFIX, places.SEARCH_PATH, places.SYSTEM)
+    cuda = [
+        *paths("cuda-driver", places.APP, places.TORCH),
+        "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1",
+    ]
+    hip = paths("hip", *near, places.SDK)
+    if build and build.hip and paths("hip", *places.OWN):
+        hip = paths("hip", *places.OWN)  # Another HIP may see a card that torch's cannot.
+    libraries = []
+    if build and build.cuda:
+        libraries += [
+            (file.name, file.path) for file in files if file.path in zluda and file.source == places.TORCH
+        ]
+        libraries += [("nvrtc-builtins", path) for path in paths("nvrtc-builtins", *places.OWN)[:1]]
+        libraries += [("cudnn", path) for path in paths("cudnn", *near)[:1]]
+    elif build and build.hip:
+        libraries += [("miopen", path) for path in paths("miopen", *near, places.SDK)[:1]]
+    return [
+        {"api": "cuda", "drivers": cuda, "libraries": []},
+        {"api": "hip", "drivers": hip, "libraries": []},
+        {"drivers": [], "libraries": libraries},
+    ]
+
+
+def _kfd_gpu(folder: str, node: dict[str, int], root: str) -> Gpu:
+    target, location = node.get("gfx_target_version", 0), node.get("location_id", 0)
+    return Gpu(
+        architecture=f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}" if target else None,
+        memory_bytes=system.kfd_memory(root + folder),
+        pci=f"{node.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}",
+        source=f"/{folder}",
+    )
+
+
+def collect_facts(root: str = "/", patience: float = _PATIENCE) -> Facts:
+    torch, preload = places.package_folder("torch"), app_loaded_libraries()
+    build = disk.torch_build(torch) if torch else None
+    files = disk.library_files(torch, preload)
+    zluda = disk.zluda_files(files)
+    requests = [request | {"preload": preload} for request in _requests(build, files, zluda)]
+    with ThreadPoolExecutor(len(requests)) as pool:
+        cuda, hip, torchs = pool.map(lambda request: _ask(request, patience), requests)
+    loaded = tuple(
+        {each.path: each for answers in (cuda, hip, torchs) for each in answers.libraries()}.values()
+    )
+    nodes = system.kfd_gpus(root)
+    name, architecture = system.processor()
+    nvidia_driver, amd_driver = system.driver_versions(root)
+    unloadable = cuda.unloadable | hip.unloadable | torchs.unloadable
+    return Facts(
+        os=system.system_name(root),
+        python=sys.version.split()[0],
+        cpu=Gpu(name, architecture, source="registry" if sys.platform == "win32" else "/proc/cpuinfo"),
+        torch=build,
+        torch_error=disk.torch_damage(torch) if torch else "it is not installed in this Python",
+        variables={name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)},
+        cuda=cuda.as_driver("cuda-driver"),
+        hip=hip.as_driver("hip"),
+        nvidia_driver=nvidia_driver,
+        amd_driver=amd_driver,
+        listed_gpus=tuple(_kfd_gpu(folder, node, root) for folder, node in nodes.items()),
+        denied=system.denied_devices(nodes, root),
+        files=files,
+        loaded=loaded,
+        unloadable={path: error for path, error in unloadable.items() if os.path.isabs(path)},
+        zluda_files=(*zluda, *disk.zluda_files(each for each in loaded if each.path not in zluda)),
+        kernel_files=disk.kernel_files(files),
+    )

@@ -1,0 +1,172 @@
+"""The child that questions the vendors' libraries. Each answer is sent at once, as the next call may abort."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import cffi
+
+from xcompat.children.inside import Channel
+from xcompat.detection.loaded import load_libraries, load_library, loaded_libraries
+from xcompat.records import to_json
+
+DECLARATIONS = """
+int cuInit(unsigned int flags);
+int cuDriverGetVersion(int *version);
+int cuDeviceGetCount(int *count);
+int cuDeviceGet(int *device, int ordinal);
+int cuDeviceGetName(char *name, int length, int device);
+int cuDeviceTotalMem_v2(size_t *bytes, int device);
+int cuDeviceGetAttribute(int *value, int attribute, int device);
+int hipInit(unsigned int flags);
+int hipRuntimeGetVersion(int *version);
+int hipGetDeviceCount(int *count);
+int hipDeviceGetPCIBusId(char *address, int length, int device);
+int hipGetDeviceProperties(void *properties, int device);
+int hipGetDevicePropertiesR0600(void *properties, int device);
+size_t cudnnGetVersion(void);
+int miopenGetVersion(size_t *major, size_t *minor, size_t *patch);
+void zluda_get_hip_object(void);
+int zluda_get_nightly_flag(void);
+"""
+# Byte offsets in hipDeviceProp_t. The plain function fills the old layout even in HIP 6 and 7.
+HIP_LAYOUTS = {
+    "hipGetDevicePropertiesR0600": {"name": 0, "totalGlobalMem": 288, "integrated": 396, "gcnArchName": 1160},
+    "hipGetDeviceProperties": {"name": 0, "totalGlobalMem": 256, "gcnArchName": 396, "integrated": 652},
+}
+CUDA_MAJOR, CUDA_MINOR, CUDA_INTEGRATED = 75, 76, 18
+PROPERTIES_BYTES = 8192
+_NAME_BYTES = 256  # ZLUDA drops its suffix from a shorter buffer.
+_MOST_DEVICES = 64
+_GFX = re.compile(rb"gfx[0-9a-f]{3,4}")
+
+
+def _text(data: bytes) -> str:
+    return data[:_NAME_BYTES].partition(b"\0")[0].decode("utf-8", "replace").strip()
+
+
+def read_properties(data: bytes, function: str) -> dict[str, Any]:
+    """A hipDeviceProp_t as a Gpu's fields. In an unknown layout only the two strings can be trusted."""
+    offsets = HIP_LAYOUTS[function]
+    gfx = _GFX.match(data, offsets["gcnArchName"])
+    gpu: dict[str, Any] = {"name": _text(data), "source": function}
+    if gfx:
+        gpu["memory_bytes"] = int.from_bytes(data[offsets["totalGlobalMem"] :][:8], "little")
+        gpu["integrated"] = any(data[offsets["integrated"] :][:4])
+    if gfx := gfx or _GFX.search(data, _NAME_BYTES):
+        gpu["architecture"] = gfx[0].decode()
+    return gpu
+
+
+class _Questions:
+    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
+        self._send = send
+        self._ffi = cffi.FFI()
+        self._ffi.cdef(DECLARATIONS)
+        self._library: Any = None
+        self._opened: list[Any] = []  # cffi may unload a library that nothing refers to.
+
+    def _tell(self, kind: str, **fields: Any) -> None:
+        self._send({"type": kind, **fields})
+
+    def open(self, path: str) -> bool:
+        self._tell("step", call=f"loading {path}")
+        try:
+            handle = load_library(path)
+        except OSError as error:
+            self._tell("unloadable", path=path, error=str(error))
+            return False
+        self._library = self._ffi.dlopen(self._ffi.cast("void *", handle))
+        self._opened.append(self._library)
+        self._tell_loaded()
+        return True
+
+    def _tell_loaded(self) -> None:
+        self._tell("loaded", libraries=to_json(loaded_libraries()))
+
+    def _call(self, function: str, *arguments: Any) -> int | None:
+        """The function's result, or None if the library lacks it."""
+        if not hasattr(self._library, function):
+            return None
+        self._tell("step", call=function)
+        return int(getattr(self._library, function)(*arguments))
+
+    def _number(self, function: str, *arguments: int, kind: str = "int") -> int | None:
+        answer = self._ffi.new(f"{kind} *")
+        return int(answer[0]) if self._call(function, answer, *arguments) == 0 else None
+
+    def _string(self, function: str, device: int) -> str | None:
+        answer = self._ffi.new("char[]", _NAME_BYTES)
+        status = self._call(function, answer, _NAME_BYTES, device)
+        return _text(self._ffi.buffer(answer)[:]) if status == 0 else None
+
+    def _start(self, init: str, count: str) -> range:
+        status = self._call(init, 0)
+        self._tell("driver", status=status)
+        return range(min(self._number(count) or 0, _MOST_DEVICES) if status == 0 else 0)
+
+    def cuda(self) -> None:
+        extras = ("zluda_get_hip_object", "zluda_get_nightly_flag")
+        self._tell("driver", exports=[name for name in extras if hasattr(self._library, name)])
+        self._tell("driver", version=self._number("cuDriverGetVersion"))
+        for index in self._start("cuInit", "cuDeviceGetCount"):
+            device = self._number("cuDeviceGet", index) or 0
+            self._tell(
+                "gpu", index=index, name=self._string("cuDeviceGetName", device) or "", source="CUDA driver"
+            )
+            major, minor = (
+                self._number("cuDeviceGetAttribute", id, device) for id in (CUDA_MAJOR, CUDA_MINOR)
+            )
+            self._tell("gpu", index=index, architecture=f"sm_{major}{minor or 0}" if major else None)
+            self._tell(
+                "gpu", index=index, memory_bytes=self._number("cuDeviceTotalMem_v2", device, kind="size_t")
+            )
+            integrated = self._number("cuDeviceGetAttribute", CUDA_INTEGRATED, device)
+            self._tell("gpu", index=index, integrated=None if integrated is None else bool(integrated))
+
+    def hip(self) -> None:
+        self._tell("driver", version=self._number("hipRuntimeGetVersion"))
+        for index in self._start("hipInit", "hipGetDeviceCount"):
+            for function in HIP_LAYOUTS:
+                properties = self._ffi.new("char[]", PROPERTIES_BYTES)
+                if self._call(function, properties, index) == 0:
+                    self._tell(
+                        "gpu", index=index, **read_properties(self._ffi.buffer(properties)[:], function)
+                    )
+                    break
+            self._tell(
+                "gpu", index=index, pci=(self._string("hipDeviceGetPCIBusId", index) or "").lower() or None
+            )
+
+    def version(self, name: str) -> None:
+        """Of the cuDNN or MIOpen that was opened last."""
+        if name == "cudnn" and (number := self._call("cudnnGetVersion")):
+            major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+            self._tell(
+                "version", name=name, version=f"{major}.{rest // 100}.{rest % 100}", source="cudnnGetVersion"
+            )
+        elif name == "miopen":
+            parts = self._ffi.new("size_t[3]")
+            if self._call("miopenGetVersion", parts, parts + 1, parts + 2) == 0:
+                self._tell("version", name=name, version=".".join(map(str, parts)), source="miopenGetVersion")
+        self._tell_loaded()
+
+
+def serve(channel: Channel) -> None:
+    """Answer one request: `preload`, then the first of `drivers` that loads, then each of `libraries`."""
+    questions = _Questions(channel.send)
+    request = channel.receive()
+    if request is None:
+        return
+    channel.send({"type": "step", "call": "loading the app's libraries"})
+    for path, error in load_libraries(request["preload"]).items():
+        channel.send({"type": "unloadable", "path": path, "error": error})
+    if any(map(questions.open, request["drivers"])):
+        channel.send({"type": "driver"})
+        questions.cuda() if request["api"] == "cuda" else questions.hip()
+    for name, path in request["libraries"]:
+        if questions.open(path):
+            questions.version(name)
+    channel.send({"type": "done"})
