@@ -1,0 +1,54 @@
+"""`xcompat explain`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import IO, Annotated
+
+import typer
+
+from xcompat.cli.console import JsonOption, console, print_json
+from xcompat.errors import UsageError
+from xcompat.records import to_json
+from xcompat.text import say, shorten
+
+
+@contextlib.contextmanager
+def _opened(name: str) -> Iterator[IO[bytes]]:
+    if name != "-":
+        with open(name, "rb") as stream:
+            yield stream
+        return
+    if sys.stdin is None:
+        raise UsageError("There is no standard input. Name a file: xcompat explain FILE")
+    if sys.stdin.isatty():
+        say(f"Paste the log, then press {'Ctrl+Z and Enter' if sys.platform == 'win32' else 'Ctrl+D'}.")
+    yield sys.stdin.buffer
+
+
+def explain(
+    file: Annotated[str, typer.Argument(help="The log, or - for standard input.")] = "-",
+    as_json: JsonOption = False,
+    probe: Annotated[bool, typer.Option("--probe", help="Rank the causes by this machine's probe.")] = False,
+) -> None:
+    """Name the failure in a log, and give the fix."""
+    import xcompat
+    from xcompat.cli.diagnoses import print_explanation
+    from xcompat.diagnosis import examine_stream
+
+    try:
+        with _opened(file) as stream:
+            explanation = examine_stream(stream, report=xcompat.probe() if probe else None)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {shorten(file, 200)}: {error.strerror or error}. "
+            "Name a file that holds the log, or run `xcompat explain` alone and paste it."
+        ) from None
+    if as_json:
+        print_json(to_json(explanation))
+    else:
+        print_explanation(console(), explanation)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(explain)

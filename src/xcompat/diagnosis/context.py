@@ -1,0 +1,93 @@
+"""The machine and the app that a log came from, as far as the log or the caller tells."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from xcompat.detection.model import Environment
+from xcompat.diagnosis.knowledge import App, Vendor, knowledge
+from xcompat.diagnosis.normalising import Page
+
+# These search lower-case text without white space, which is the same wherever a console wrapped it.
+# A folder named after ZLUDA or ROCm proves less than torch's own version or error, so the order counts.
+_VENDORS: tuple[tuple[Vendor, str], ...] = (
+    ("zluda", r"\[zluda\]|panickedat.{0,120}zluda|usingzluda|viazluda|zludadevicedetected|failedtoloadzluda"),
+    ("rocm", r"\+rocm\d|hiperror:|`hiperror|nohipgpus|hipblas_status"),
+    ("zluda", r"zluda(?!['\"]?[=:](?:false|none))"),
+    (
+        "nvidia",
+        r"geforce|nvidia(?:rtx|tesla|titan|quadro|[abhlt]\d)|teslat4|tesla[vpkm]\d|rtx[2-5]0\d0|sm_\d\d",
+    ),
+    ("rocm", r"radeon|gfx(?:9|1[0-2])\d|miopen(?:status|\(hip|error)|rocblas|hsa_status|/dev/kfd|/opt/rocm"),
+)
+_SYSTEMS = (
+    ("linux", r"file\"/|/(?:lib|lib64)/python3|platform:linux|system=linux"),
+    ("windows", r"[a-z]:\\[a-z]|\.dll|winerror|\\src\\|mscv\.|platform:windows|system=windows"),
+    ("linux", r"/home/|/usr/|/opt/|/dev/|\.so\b|ld_library_path"),
+)
+_TORCH = (
+    r"torch(?:version)?(?:[:=]{1,2}|-)?['\"]?(\d\.\d{1,2}\.\d)(?:[\w.]{0,16}?\+(cu\d{3}|rocm\d\.\d|cpu))?"
+)
+_GFX = r"(gfx(?:1[0-2]\d\d|9\d[\dac]|80\d))"
+_ARCHITECTURES = (f"gpuarch:{_GFX}", f"(?:usingagent|amdarch:|lazy_){_GFX}", _GFX, r"capability(sm_\d{2,3})")
+_INTEGRATED = {"gfx902", "gfx909", "gfx90c", "gfx1035", "gfx1036", "gfx1037", "gfx1103"}
+_RUNTIMES: dict[str, Vendor] = {"cuda": "nvidia", "rocm": "rocm", "zluda": "zluda"}
+
+
+@dataclass(frozen=True)
+class Context:
+    """None means unknown."""
+
+    app: App
+    vendor: Vendor | None = None
+    os: str | None = None
+    torch: str | None = None
+    build: str | None = None
+    """'cu124' or 'rocm6.2'."""
+    architecture: str | None = None
+    portable: bool = False
+    """ComfyUI's portable package, whose Python is not on PATH."""
+
+    @property
+    def clues(self) -> frozenset[str]:
+        found: set[str | None] = {self.vendor, self.os}
+        if self.torch:
+            found.add("torch-2.5.0" if self.torch == "2.5.0" else "other-torch")
+        if self.architecture and self.architecture.startswith("gfx"):
+            found.add("igpu" if self.architecture in _INTEGRATED else "discrete-gpu")
+        return frozenset(filter(None, found))
+
+
+def read_context(page: Page, environment: Environment | None) -> Context:
+    """The log wins over `environment`, since it may come from another machine."""
+    text = "".join("".join(page.lines).lower().split())
+    vendor = next((name for name, pattern in _VENDORS if re.search(pattern, text)), None)
+    os = next((name for name, pattern in _SYSTEMS if re.search(pattern, text)), None)
+    architecture = next((match[1] for pattern in _ARCHITECTURES if (match := re.search(pattern, text))), None)
+    torch, build = _torch_version(text)
+    if (
+        vendor == "rocm"
+        and "+rocm" not in text
+        and ((build or "").startswith("cu") or "cudnn_status" in text)
+    ):
+        vendor = "zluda"  # NVIDIA's libraries on an AMD card.
+    if environment:
+        vendor = vendor or _RUNTIMES.get(environment.runtime)
+        os = os or environment.os
+        in_use = [device for device in environment.devices if device.id and device.runtime != "cpu"]
+        architecture = architecture or (in_use[0].architecture if in_use else None)
+        if environment.torch and not torch:
+            torch, build = _torch_version(f"torch{environment.torch.version}")
+    *apps, other = knowledge().apps
+    app = next((app for app in apps if any(re.search(marker, text) for marker in app.markers)), other)
+    os = os or ("windows" if vendor == "zluda" else None)
+    return Context(app, vendor, os, torch, build, architecture, "python_embeded" in text)
+
+
+def _torch_version(text: str) -> tuple[str | None, str | None]:
+    match = re.search(_TORCH, text)
+    # Builds from before 2.5.0, such as 2.5.0a0, did not prefer cuDNN attention yet.
+    if not match or text.startswith("a0+", match.end(1)):
+        return None, None
+    return match[1], match[2]

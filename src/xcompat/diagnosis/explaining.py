@@ -1,0 +1,122 @@
+"""The stages of a diagnosis, joined."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import IO
+
+from xcompat.detection.model import Environment
+from xcompat.diagnosis import advice, decoding, matching, prefilter, ranking
+from xcompat.diagnosis.context import Context, read_context
+from xcompat.diagnosis.knowledge import Severity, knowledge
+from xcompat.diagnosis.normalising import Page
+from xcompat.errors import UsageError
+from xcompat.probing.results import Report
+from xcompat.text import printable
+
+_EVIDENCE_LINES = 8
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    id: str
+    title: str
+    severity: Severity
+    """'fatal' stops the work, 'warning' lets it go on worse, and 'harmless' needs nothing."""
+    cause: str
+    fix: str
+    evidence: tuple[str, ...]
+    """The log's lines that show it."""
+    handled: bool
+    """Whether `configure()` deals with it."""
+    reasons: tuple[str, ...] = ()
+    """What else, in the log or on this machine, speaks for this cause."""
+    alternative_to: str | None = None
+    """The id of a likelier diagnosis of the same message."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    diagnoses: tuple[Diagnosis, ...]
+    set_aside: tuple[Diagnosis, ...] = ()
+    """Warnings in a log that fails for a reason outside the GPU stack."""
+    other_error: str | None = None
+    """The log's last error, if no signature knows it."""
+
+
+def explain(
+    text: str | bytes, *, environment: Environment | None = None, report: Report | None = None
+) -> list[Diagnosis]:
+    """Diagnose a log's text, likeliest first. The list is empty if it shows no GPU-stack problem."""
+    if isinstance(text, (bytes, bytearray)):
+        return explain_stream(io.BytesIO(text), environment=environment, report=report)
+    if not isinstance(text, str):
+        raise UsageError(f"explain() takes a log's text or bytes, not {type(text).__name__}. Read it first.")
+    decoding.check_size(len(text))
+    size = decoding.BLOCK_SIZE
+    blocks = (text[start : start + size].replace("\0", "") for start in range(0, len(text), size))
+    return list(_examine(_read(blocks), environment, report).diagnoses)
+
+
+def explain_stream(
+    stream: IO[bytes], *, environment: Environment | None = None, report: Report | None = None
+) -> list[Diagnosis]:
+    """As `explain`, for a file opened in binary mode or a pipe, in bounded memory."""
+    return list(examine_stream(stream, environment=environment, report=report).diagnoses)
+
+
+def examine_stream(
+    stream: IO[bytes], *, environment: Environment | None = None, report: Report | None = None
+) -> Explanation:
+    """As `explain_stream`, with what was found besides the diagnoses."""
+    return _examine(_read(decoding.text_blocks(stream)), environment, report)
+
+
+def _read(blocks: Iterable[str]) -> Page:
+    wanted = [phrase for symptom in knowledge().symptoms for phrase in symptom.phrases]
+    wanted += [phrase for clue in knowledge().clues if clue.scope == "log" for phrase in clue.phrases]
+    return Page(prefilter.excerpts(blocks, wanted))
+
+
+def _examine(page: Page, environment: Environment | None, report: Report | None) -> Explanation:
+    environment = environment or (report.environment if report else None)
+    context = read_context(page, environment)
+    hits = matching.find_hits(page)
+    candidates = ranking.rank(hits, context.clues | matching.log_clues(page), context, environment, report)
+    explained = {hit.symptom for candidate in candidates for hit in candidate.hits}
+    other = matching.last_other_error(page, [hit for hit in hits if hit.symptom in explained])
+    diagnoses = tuple(_describe(candidates, page, context))
+    if other is None:
+        return Explanation(diagnoses)
+    place, words = other
+    # Only a fatal fault, or a warning that came after the other error, can be what the user is after.
+    if any(
+        each.signature.severity == "fatal"
+        or (each.signature.severity == "warning" and each.hits[0].start > place)
+        for each in candidates
+    ):
+        return Explanation(diagnoses, other_error=printable(words))
+    return Explanation((), diagnoses, printable(words))
+
+
+def _describe(candidates: list[ranking.Candidate], page: Page, context: Context) -> Iterable[Diagnosis]:
+    likeliest: dict[str, str] = {}
+    for candidate in candidates:
+        signature = candidate.signature
+        hits = sorted(candidate.hits[:3], key=lambda hit: hit.start)
+        lines = dict.fromkeys(printable(line) for hit in hits for line in page.quote(hit.start, hit.end))
+        yield Diagnosis(
+            id=signature.id,
+            title=signature.title,
+            severity=signature.severity,
+            cause=signature.cause,
+            fix=advice.fix_for(signature, context),
+            evidence=tuple(lines)[:_EVIDENCE_LINES],
+            handled=signature.handled,
+            reasons=candidate.reasons,
+            alternative_to=likeliest.get(candidate.hits[0].symptom),
+        )
+        for hit in candidate.hits:
+            likeliest.setdefault(hit.symptom, signature.id)

@@ -1,0 +1,141 @@
+"""The signature data in data/, read and checked.
+
+A symptom is a message in its several wordings. A signature is one cause, with a weight for each symptom
+that it can produce. A clue is something else in the log that makes a cause more or less likely.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from xcompat import fixes
+from xcompat.diagnosis import phrases
+from xcompat.diagnosis.normalising import fold
+from xcompat.records import from_json
+
+Severity = Literal["fatal", "warning", "harmless"]
+Vendor = Literal["nvidia", "rocm", "zluda"]
+
+CONTEXT_CLUES = {
+    "nvidia": "the GPU is NVIDIA's",
+    "rocm": "torch runs on ROCm",
+    "zluda": "torch runs on ZLUDA",
+    "windows": "the system is Windows",
+    "torch-2.5.0": "torch is 2.5.0",
+    "other-torch": "torch is not 2.5.0",
+    "igpu": "HIP is using integrated graphics",
+    "discrete-gpu": "HIP is using a discrete card",
+}
+"""Clues that context.py works out, where the others are phrases."""
+
+
+@dataclass(frozen=True)
+class Symptom:
+    id: str
+    phrases: tuple[str, ...]
+    generic: bool = False
+    """Counts only where no other symptom matches the same words."""
+
+
+@dataclass(frozen=True)
+class Clue:
+    id: str
+    scope: Literal["log", "near", "call"]
+    """Anywhere, around the symptom, or the one stack frame that is closest to it."""
+    says: str
+    phrases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    id: str
+    title: str
+    severity: Severity
+    cause: str
+    handled: bool
+    symptoms: dict[str, int]
+    sources: tuple[str, ...]
+    shared_fix: bool = False
+    """The fix starts with the words that `xcompat.fixes` has for this id."""
+    fix: str = ""
+    vendors: tuple[Vendor, ...] = ()
+    needs: tuple[str, ...] = ()
+    """Clues that must all be there."""
+    clues: dict[str, int] = field(default_factory=dict)
+    ops: tuple[str, ...] = ()
+    """How the names of the probe's ops start, for those that this fault breaks."""
+
+
+@dataclass(frozen=True)
+class App:
+    id: str
+    name: str
+    markers: tuple[str, ...]
+    """Regular expressions, for the log in lower case without white space."""
+    command: dict[str, str]
+    arguments: dict[str, str]
+    attention: str
+    no_xformers: str
+    low_memory: str
+    full_precision: str
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    symptoms: tuple[Symptom, ...]
+    clues: tuple[Clue, ...]
+    signatures: tuple[Signature, ...]
+    apps: tuple[App, ...]
+    """The first whose marker matches is the log's app. The last stands for any other."""
+
+    def __post_init__(self) -> None:
+        if problems := list(self._problems()):
+            raise ValueError("; ".join(problems))
+
+    @functools.cached_property
+    def clue_words(self) -> dict[str, str]:
+        return CONTEXT_CLUES | {clue.id: clue.says for clue in self.clues}
+
+    def _problems(self) -> Iterable[str]:
+        for table in (self.symptoms, self.clues, self.signatures, self.apps):
+            ids = [entry.id for entry in table]
+            yield from (f"{id} stands twice" for id in set(ids) if ids.count(id) > 1)
+        unused = {symptom.id for symptom in self.symptoms}
+        known = unused | self.clue_words.keys()
+        for signature in self.signatures:
+            unused -= signature.symptoms.keys()
+            for name in {*signature.symptoms, *signature.clues, *signature.needs} - known:
+                yield f"{signature.id} names the unknown {name}"
+            if signature.shared_fix != (signature.id in fixes.entries()):
+                yield f"{signature.id} must have shared_fix exactly if fixes.json has its id"
+            if not (signature.symptoms and signature.sources and (signature.fix or signature.shared_fix)):
+                yield f"{signature.id} needs a symptom, a source and a fix"
+        yield from (f"no signature explains {id}" for id in unused)
+        for symptom in self.symptoms:
+            for phrase in symptom.phrases:
+                parts = [fold(part) for part in phrases.literals(phrase)]
+                if not all(parts) or len("".join(parts)) < 12:
+                    yield f"{phrase!r} is too short to tell, or starts or ends with a gap"
+
+
+Entry = TypeVar("Entry")
+
+
+def _table(kind: type[Entry], name: str) -> tuple[Entry, ...]:
+    entries = json.loads((Path(__file__).with_name("data") / f"{name}.json").read_bytes())
+    return tuple(from_json(kind, entry) for entry in entries)
+
+
+@functools.cache
+def knowledge() -> Knowledge:
+    return Knowledge(
+        _table(Symptom, "symptoms"),
+        _table(Clue, "clues"),
+        _table(Signature, "signatures"),
+        _table(App, "apps"),
+    )

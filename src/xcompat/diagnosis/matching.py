@@ -1,0 +1,94 @@
+"""Where symptoms and clues stand in a cleaned log."""
+
+from __future__ import annotations
+
+import collections
+import re
+from dataclasses import dataclass
+
+from xcompat.diagnosis import phrases
+from xcompat.diagnosis.knowledge import Clue, Symptom, knowledge
+from xcompat.diagnosis.normalising import Page
+
+# In folded characters. Python prints the stack before an error, and C++ and Rust after it.
+_STACK_BEFORE, _STACK_AFTER = 700, 1500
+_TRACEBACK = "tracebackmostrecentcalllast"
+_ERROR_LINE = re.compile(
+    r"(?:[\w.]{0,80}(?:Error|Exception)(?::|$)|!!! Exception during processing|Killed$|\d{3} Client Error"
+    r"|Cannot access gated repo|(?:CUDA|HIP) out of memory)"
+)
+
+
+@dataclass(frozen=True)
+class Hit:
+    symptom: str
+    start: int
+    end: int
+    clues: frozenset[str]
+    """Those of the place; not those of the whole log."""
+
+
+def find_hits(page: Page) -> list[Hit]:
+    """The first and the last few places of each symptom, in the log's order."""
+    places: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
+    for start, end, symptom in _most_specific(page):
+        places[symptom.id].append((start, end))
+    hits = [
+        Hit(symptom, start, end, _clues_around(page.folded, start, end))
+        for symptom, spans in places.items()
+        for start, end in {spans[0], *spans[-3:]}
+        if not page.is_source_code(start)
+    ]
+    return sorted(hits, key=lambda hit: (hit.start, hit.symptom))
+
+
+def _most_specific(page: Page) -> list[tuple[int, int, Symptom]]:
+    """A longer message hides one that it contains, as a warning hides the status that it names."""
+    found = [
+        (*span, each) for each in knowledge().symptoms for span in phrases.spans(each.phrases, page.folded)
+    ]
+    found.sort(key=lambda match: (match[0], -match[1]))
+    specific = bytearray(len(page.folded))
+    for start, end, symptom in found:
+        if not symptom.generic:
+            specific[start:end] = b"\1" * (end - start)
+    kept, reach = [], 0
+    for start, end, symptom in found:
+        if symptom.generic:
+            if 1 not in specific[start:end]:
+                kept.append((start, end, symptom))
+        elif end > reach:
+            kept.append((start, end, symptom))
+            reach = end
+    return kept
+
+
+def _scoped(scope: str) -> list[Clue]:
+    return [clue for clue in knowledge().clues if clue.scope == scope]
+
+
+def log_clues(page: Page) -> frozenset[str]:
+    return frozenset(clue.id for clue in _scoped("log") if phrases.occurs(clue.phrases, page.folded))
+
+
+def _clues_around(folded: str, start: int, end: int) -> frozenset[str]:
+    before = folded[max(start - _STACK_BEFORE, 0) : end].rpartition(_TRACEBACK)[2]
+    after = folded[end : end + _STACK_AFTER].partition(_TRACEBACK)[0]
+    near = {clue.id for clue in _scoped("near") if phrases.occurs(clue.phrases, before + after)}
+    calls = _scoped("call")
+    frames = [(-stop, clue.id) for clue in calls for _, stop in phrases.spans(clue.phrases, before)] or [
+        (begin, clue.id) for clue in calls for begin, _ in phrases.spans(clue.phrases, after)
+    ]
+    return frozenset(near | {min(frames)[1]} if frames else near)
+
+
+def last_other_error(page: Page, hits: list[Hit]) -> tuple[int, str] | None:
+    """The place and the words of the last error, unless that is a known symptom."""
+    for number in reversed(range(len(page.lines))):
+        if _ERROR_LINE.match(page.lines[number]):
+            start = page.start_of(number)
+            end = max(page.start_of(number + 1), start + 1)
+            if any(hit.start < end and start < hit.end for hit in hits):
+                return None
+            return start, page.quote(start, end)[0]
+    return None

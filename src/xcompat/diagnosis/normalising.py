@@ -1,0 +1,99 @@
+"""Text as a console or a forum mangled it, to what the program printed."""
+
+from __future__ import annotations
+
+import bisect
+import html
+import itertools
+import re
+from collections.abc import Iterable
+
+# The escape character survives as itself, as a glyph or spelt out, and is sometimes dropped.
+_TERMINAL_CODE = re.compile(
+    r"\x1b\[[0-?]{0,32}[@-~]|\x1b\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\x1b\([AB0]"
+    r"|(?:[←␛\ufffd]|\^\[|\\x1[bB]|\\u001[bB]|\\033|#033|\\e)\[[0-9;?]{0,32}[A-Za-z]|\[[0-9;]{1,24}m(?![s\]])"
+)
+_ESCAPE = re.compile(
+    r"(?P<path>\\[nrt][\w-]{1,40}\.(?:dll|pyd?|exe|rs|dat|cpp|cc|h)\b"
+    r"|\\(?:n(?:ative|n|vidia|odes)|r(?:ocblas|ocm\w*)|t(?:orch\w*|ransformers|riton))(?=[\\/]))"
+    r"|\\\\n(?![a-z])|\\r(?=\\n|[^a-z])|\\t(?![a-z])|\\u[0-9a-fA-F]{4}|\\[n\"'/]|\\\\"
+)
+_ENTITY = re.compile(r"&(?:quot|amp|lt|gt|nbsp|apos|#\d{2,5}|#x[0-9a-fA-F]{2,4});")
+_JSON_RECORD = re.compile(r'^\{"log": ?"|^", ?"stream": ?"std.*', re.MULTILINE)
+_BOXES = "\u2500-\u259f\u2771\ufeff\u200b"
+_PREFIX = re.compile(
+    rf"""(?:[\s>|{_BOXES}³º]+
+    | \[?(?:\d{{4}}[-/.]\d\d[-/.]\d\d[T\s_]|[A-Z][a-z]{{2}}\s+\d\d?\s|\d\d?[/.]\d\d?[/.]\d{{4}},?\s)?
+      \d\d?:\d\d:\d\d(?:[-.,:]\d{{1,9}})?(?:\s?[AP]M|Z|\s?[+-]\d\d:?\d\d|\sUTC)?\]?(?:\s[-:]\s|\sstd(?:out|err)\s[FP]\s)?
+    | \[(?:rank\d+|default\d+|(?i:std(?:out|err)|info|error|warning|debug)|\s*\d+\.\d+)\]:?
+    | (?:INFO|DEBUG|ERROR|WARNING)(?=\s\s)
+    | [\w.-]{{1,40}}[-_]\d+\s+\|
+    | (?:[\w.-]{{1,40}}\s)?[\w.-]{{1,40}}\[\d+\]:
+    | \(\w{{1,40}}\spid=\d+\)
+    ){{0,12}}""",
+    re.VERBOSE,
+)
+_PROGRESS = re.compile(r"\d{1,3}%\|[^|]{0,200}\|\s*[\w./]{1,30} \[[^\]]{0,120}\]")
+_MARGIN = " \t\xa0|│║┃³º"
+_SOURCE_CODE = re.compile(r"""(?:raise \w|(?:el)?if .*["'].*:$|assert \w|# [a-z]|\d+ {1,3}│)""")
+_NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
+
+
+def fold(text: str) -> str:
+    """Lower-case ASCII letters and digits alone: no wrap, box or quoting style changes these."""
+    return text.encode("ascii", "ignore").translate(None, _NOT_ALPHANUMERIC).decode().lower()
+
+
+def _unescape(match: re.Match[str]) -> str:
+    escape = match[0]
+    if match["path"]:
+        return escape
+    if escape[1] == "u":
+        return chr(int(escape[2:], 16))
+    return {"n": "\n", "r": "\n", "t": " "}.get(escape[-1], escape[-1])
+
+
+def clean_lines(text: str) -> list[str]:
+    text = _ESCAPE.sub(_unescape, _TERMINAL_CODE.sub("", text))
+    text = _JSON_RECORD.sub("", _ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
+    lines = []
+    for line in filter(None, _PROGRESS.sub("\n", text).splitlines()):
+        prefix = _PREFIX.match(line)
+        if line := line[prefix.end() if prefix else 0 :].rstrip(_MARGIN):
+            lines.append(line)
+    return lines
+
+
+class Page:
+    """Cleaned lines, and their folded text in which phrases are searched."""
+
+    def __init__(self, excerpts: Iterable[str]) -> None:
+        self.lines = [line for excerpt in excerpts for line in clean_lines(excerpt)]
+        folded = [fold(line) for line in self.lines]
+        self.folded = "".join(folded)
+        self._starts = [0, *itertools.accumulate(map(len, folded))]
+
+    def _line_at(self, offset: int) -> int:
+        return bisect.bisect_right(self._starts, offset) - 1
+
+    def start_of(self, line: int) -> int:
+        return self._starts[line]
+
+    def is_source_code(self, offset: int) -> bool:
+        """Tracebacks show code, and code can name errors that did not happen."""
+        return bool(_SOURCE_CODE.match(self.lines[self._line_at(offset)][:300]))
+
+    def quote(self, start: int, end: int) -> list[str]:
+        """The lines that hold folded[start:end]. A very long one is cut down to that part."""
+        numbers = range(self._line_at(start), self._line_at(end - 1) + 1)
+        return [_around(self.lines[number], start - self._starts[number]) for number in numbers]
+
+
+def _around(line: str, folded_offset: int, width: int = 400) -> str:
+    if len(line) <= width:
+        return line
+    centre = bisect.bisect_left(range(len(line)), folded_offset, key=lambda end: len(fold(line[:end])))
+    start = centre - 60 if centre > width // 2 else 0
+    return (
+        ("..." if start else "") + line[start : start + width] + ("..." if start + width < len(line) else "")
+    )

@@ -1,0 +1,111 @@
+"""Cut a log of any size down to its start, its end and the places where a phrase may stand.
+
+No Python code runs per line or per match, so the time does not depend on what the log repeats.
+"""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import itertools
+import re
+import string
+from collections.abc import Iterable, Iterator
+
+from xcompat.diagnosis import phrases
+
+PIECE_SIZE = 2048
+_BATCH = 512
+_EDGE_PIECES = 64
+"""Kept from each end: the start names the machine and the end holds the last error."""
+_BEFORE, _AFTER = 2, 2
+_WORD = 8
+
+_NOISE = [
+    re.compile(pattern)
+    for pattern in (
+        rb"\x1b\[[0-?]{0,32}[@-~]",
+        rb"\\(?:[nr]|u[0-9a-f]{4}|x1b)",
+        rb"\[[0-9;]{1,24}m",
+    )
+]
+# Digits, T and Z go too, and timestamps with them.
+_DROPPED = bytes(byte for byte in range(256) if chr(byte) not in string.ascii_letters or chr(byte) in "tTzZ")
+
+
+def _skeleton(text: str) -> bytes:
+    """A cruder, faster relative of `normalising.fold`."""
+    data = text.encode("ascii", "ignore")
+    for noise in _NOISE:
+        data = noise.sub(b"", data)
+    return data.translate(None, _DROPPED).lower()
+
+
+def _words(data: bytes) -> memoryview:
+    return memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
+
+
+class _Needle:
+    def __init__(self, phrase: str) -> None:
+        self._parts = sorted(map(_skeleton, phrases.literals(phrase)), key=len, reverse=True)
+        self._pattern = phrases.expression(phrase, lambda part: _skeleton(part).decode(), shortest=False)
+        # Wherever the longest part stands, the text's aligned words include one of these sets.
+        self.alignments = [frozenset(_words(self._parts[0][shift:])) for shift in range(_WORD)]
+
+    def find(self, skeleton: bytes, words: frozenset[int]) -> int:
+        if not any(map(words.issuperset, self.alignments)):
+            return -1
+        if len(self._parts) == 1:
+            return skeleton.find(self._parts[0])
+        if not all(part in skeleton for part in self._parts):
+            return -1
+        match = re.search(self._pattern.encode(), skeleton, re.DOTALL)
+        return match.start() if match else -1
+
+
+def _pieces(blocks: Iterable[str]) -> Iterator[str]:
+    """Short stretches that end at white space where there is some, which keeps escape codes whole."""
+    held = ""
+    for block in blocks:
+        text, start = held + block, 0
+        while (end := start + PIECE_SIZE) <= len(text):
+            cut = text.rfind(" ", end - 200, end) + 1 or end
+            yield text[start:cut]
+            start = cut
+        held = text[start:]
+    yield held
+
+
+def excerpts(blocks: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    """In the log's order. Each phrase keeps the surroundings of its first place and of a late one."""
+    pieces = enumerate(_pieces(blocks))
+    head = list(itertools.islice(pieces, 2 * _EDGE_PIECES))
+    if len(head) < 2 * _EDGE_PIECES:
+        return ["".join(text for _, text in head)]
+    needles = [_Needle(phrase) for phrase in wanted]
+    vocabulary = frozenset(word for needle in needles for words in needle.alignments for word in words)
+    places: dict[_Needle, list[list[tuple[int, str]]]] = collections.defaultdict(list)
+    tail: collections.deque[tuple[int, str]] = collections.deque(maxlen=_EDGE_PIECES)
+    remaining = itertools.chain(head, pieces)
+    while batch := list(itertools.islice(remaining, _BATCH)):
+        window = list(tail)[-(_BEFORE + _AFTER + 1) :] + batch
+        tail.extend(batch)
+        for needle, index in _search(window, needles, vocabulary):
+            places[needle][1:] = []
+            places[needle].append(window[max(index - _BEFORE, 0) : index + _AFTER + 1])
+    kept = dict(itertools.chain(head[:_EDGE_PIECES], tail, *itertools.chain(*places.values())))
+    runs = itertools.groupby(enumerate(sorted(kept)), lambda pair: pair[1] - pair[0])
+    return ["".join(kept[number] for _, number in run) for _, run in runs]
+
+
+def _search(
+    window: list[tuple[int, str]], needles: list[_Needle], vocabulary: frozenset[int]
+) -> Iterator[tuple[_Needle, int]]:
+    """Each needle that the window holds, with the index of the first piece that does."""
+    skeletons = [_skeleton(text) for _, text in window]
+    ends = list(itertools.accumulate(map(len, skeletons)))
+    skeleton = b"".join(skeletons)
+    words = vocabulary.intersection(_words(skeleton))
+    for needle in needles:
+        if (offset := needle.find(skeleton, words)) >= 0:
+            yield needle, bisect.bisect_right(ends, offset)

@@ -1,0 +1,106 @@
+"""Which causes explain the symptoms, likeliest first."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xcompat import fixes
+from xcompat.detection.model import Environment
+from xcompat.diagnosis.context import Context
+from xcompat.diagnosis.knowledge import Severity, Signature, knowledge
+from xcompat.diagnosis.matching import Hit
+from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
+
+_LAST_ERROR, _SECOND_SYMPTOM = 10, 4
+_FOUND_HERE, _NOT_FOUND_HERE, _OP_BROKEN, _OP_WORKS = 60, -10, 20, -10
+_FLOOR = 20
+
+
+@dataclass(frozen=True)
+class Candidate:
+    signature: Signature
+    score: int
+    hits: tuple[Hit, ...]
+    """The one that weighs most comes first."""
+    reasons: tuple[str, ...]
+
+
+def rank(
+    hits: list[Hit],
+    clues: frozenset[str],
+    context: Context,
+    environment: Environment | None,
+    report: Report | None,
+) -> list[Candidate]:
+    signatures = knowledge().signatures
+    fatal = {name for each in signatures if each.severity == "fatal" for name in each.symptoms}
+    last = next((hit for hit in reversed(hits) if hit.symptom in fatal), None)
+    candidates = []
+    for signature in signatures:
+        if context.vendor and signature.vendors and context.vendor not in signature.vendors:
+            continue
+        weighed = sorted(_weigh(signature, hits, clues, last), key=lambda each: (-each[0], -each[1].start))
+        if not weighed:
+            continue
+        score, _, reasons = weighed[0]
+        best_per_symptom = {hit.symptom: hit for _, hit, _ in reversed(weighed)}
+        support = [hit for _, hit, _ in weighed if best_per_symptom[hit.symptom] is hit]
+        measured = list(_measured(signature, environment, report))
+        score += _SECOND_SYMPTOM * (len(support) - 1) + sum(change for change, _ in measured)
+        reasons += [reason for change, reason in measured if change > 0]
+        candidates.append(Candidate(signature, score, tuple(support), tuple(reasons)))
+    order = typing.get_args(Severity)
+    candidates.sort(key=lambda each: (order.index(each.signature.severity), -each.score))
+    return _without_long_shots(candidates)
+
+
+def _weigh(
+    signature: Signature, hits: list[Hit], clues: frozenset[str], last: Hit | None
+) -> Iterator[tuple[int, Hit, list[str]]]:
+    for hit in hits:
+        seen = clues | hit.clues
+        if hit.symptom not in signature.symptoms or not seen.issuperset(signature.needs):
+            continue
+        changes = {name: change for name, change in signature.clues.items() if name in seen}
+        score = signature.symptoms[hit.symptom] + sum(changes.values())
+        if score > 0:
+            helping = dict.fromkeys([*signature.needs, *(name for name in changes if changes[name] > 0)])
+            yield score + _LAST_ERROR * (hit is last), hit, [knowledge().clue_words[name] for name in helping]
+
+
+def _measured(
+    signature: Signature, environment: Environment | None, report: Report | None
+) -> Iterator[tuple[int, str]]:
+    """What this machine says for or against a cause."""
+    if environment and signature.shared_fix and fixes.entries()[signature.id].kind == "finding":
+        found = any(finding.id == signature.id for finding in environment.findings)
+        yield _FOUND_HERE if found else _NOT_FOUND_HERE, "this machine has that fault"
+    if report is None:
+        return
+    if any(trial.kept and trial.id == signature.id for trial in report.trials):
+        yield _FOUND_HERE, "that repair worked on this machine"
+    if any(each.quirk == signature.id and each.status in BROKEN for each in report.witnesses):
+        yield _OP_BROKEN, "the probe reproduced it"
+    results = [result for result in report.results if result.op.startswith(signature.ops)]
+    if broken := next((result for result in results if result.status in BROKEN), None):
+        yield _OP_BROKEN, f"{broken.op} on {broken.route} {STATUS_WORDS[broken.status]} on this machine"
+    elif any(result.status == "ok" for result in results):
+        yield _OP_WORKS, ""
+
+
+def _without_long_shots(candidates: list[Candidate]) -> list[Candidate]:
+    """Drop a cause that explains nothing new and is far behind."""
+    kept = []
+    best: dict[str, Candidate] = {}
+    for candidate in candidates:
+        rival = best.get(candidate.hits[0].symptom)
+        if rival is None or (
+            rival.signature.severity == candidate.signature.severity
+            and candidate.score >= max(_FLOOR, rival.score // 3)
+        ):
+            kept.append(candidate)
+            for hit in candidate.hits:
+                best.setdefault(hit.symptom, candidate)
+    return kept
