@@ -1,0 +1,39 @@
+"""What every Python under `xcompat run` does at start-up: wait for torch, and nothing else."""
+
+import os
+import sys
+
+from xcompat.importing import when_imported
+
+RUN_FOLDER = "XCOMPAT_RUN_FOLDER"
+"""The private folder of the `xcompat run` above this process."""
+BOOTED = "booted"
+"""Appears in that folder once any Python has loaded xcompat."""
+
+_armed = False
+
+
+def arm() -> None:
+    """Protect this process when it imports torch, or now if it has. A second call does nothing."""
+    global _armed
+    if _armed:
+        return
+    _armed = True
+    folder = os.environ.get(RUN_FOLDER)
+    if folder and os.access(folder, os.W_OK):
+        os.close(os.open(os.path.join(folder, BOOTED), os.O_CREAT | os.O_WRONLY, 0o600))
+    when_imported("torch", before=_protect)
+
+
+def _protect() -> None:
+    from xcompat.text import say
+
+    if sys.hexversion < 0x030A0000:
+        say(f"the app runs unprotected: it uses Python {sys.version.split()[0]}, and xcompat needs 3.10.")
+        return
+    try:
+        from xcompat.launchers.protection import protect
+
+        protect()
+    except Exception as error:
+        say(f"the app runs unprotected, because xcompat failed ({type(error).__name__}: {error}).")

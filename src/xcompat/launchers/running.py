@@ -1,0 +1,113 @@
+"""Start a command so that each Python in it is protected when it imports torch."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xcompat.children.exits import describe_exit, is_native_crash, was_killed
+from xcompat.errors import UsageError
+from xcompat.launchers import commands, crashes, lending, pythons, signals
+from xcompat.launchers.arming import BOOTED, RUN_FOLDER
+from xcompat.launchers.protection import WATCH, disabled
+from xcompat.launchers.transcript import Transcript
+from xcompat.text import say
+
+_STOPPED_BY_SHELL = {128 + number for number in (1, 2, 9, 15)}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int
+    """As in `subprocess`: negative for a signal."""
+    failure: str | None = None
+    """If the app failed by itself, the end of its error output."""
+
+
+def launch(
+    typed: Sequence[str], *, environment: Mapping[str, str] | None = None, watch: str | None = None
+) -> Outcome:
+    """Run a command to its end, and learn from its crashes. Call it from the main thread.
+
+    `environment` adds variables. `watch` is `module:function`; each process that imports torch calls that
+    function for the `Watch` to configure with, and then keeps no crash journal.
+    """
+    command = commands.resolve(typed)
+    variables = {**os.environ, **command.variables, **(environment or {})}
+    if disabled():
+        return Outcome(_run(command, variables)[1])
+    folder = Path(tempfile.mkdtemp(prefix="xcompat-run-")).absolute()
+    try:
+        variables |= _boot_variables(folder, variables.get("PYTHONPATH"), watch)
+        with contextlib.ExitStack() as stack:
+            if command.python and pythons.is_embedded(command.python):
+                stack.enter_context(pythons.reaching_embedded(command.python))
+            transcript = Transcript(folder)
+            try:
+                pid, code = _run(command, variables, transcript.stdout, transcript.stderr)
+            finally:
+                output = transcript.finish()
+        failed = _review(folder, pid, code) or (command.is_script and _ends_in_traceback(output))
+        return Outcome(code, output if failed else None)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _boot_variables(folder: Path, python_path: str | None, watch: str | None) -> dict[str, str]:
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(lending.BOOT_FILE.parent), python_path])),
+        pythons.BOOT_PATH: str(lending.BOOT_FILE),
+        lending.LENT: lending.offer(),
+        RUN_FOLDER: str(folder),
+        **({WATCH: watch} if watch else {}),
+    }
+
+
+def _run(
+    command: commands.Command, variables: dict[str, str], stdout: int | None = None, stderr: int | None = None
+) -> tuple[int, int]:
+    """The process's id and return code."""
+
+    def start() -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                command.arguments, env=variables, stdout=stdout, stderr=stderr, close_fds=False,
+                preexec_fn=signals.die_with_us(),
+            )  # fmt: skip
+        except OSError as error:
+            raise UsageError(
+                f"Cannot start {error.filename or 'the command'}: {error.strerror}. "
+                "Name a program, or a .py, .sh or .bat file."
+            ) from None
+
+    with signals.passing_signals_to(start) as app:
+        return app.pid, app.wait()
+
+
+def _review(folder: Path, pid: int, code: int) -> bool:
+    """Say what the user should know of the run, and return whether the app failed by itself."""
+    stopped = was_killed(code) or (sys.platform != "win32" and code in _STOPPED_BY_SHELL)
+    if not (folder / BOOTED).exists():
+        say(
+            "nothing was protected: the command started no Python, or one that ignores PYTHONPATH "
+            "(-I, -E, an embedded Python). Name that Python directly after `xcompat run --`, "
+            "or use `xcompat install` on the app's folder."
+        )
+    with contextlib.suppress(KeyboardInterrupt):  # The next start takes over what is left to learn.
+        if crashes.review_run(folder, pid, code):
+            return True
+    if is_native_crash(code):
+        say(f"the app crashed in native code: it {describe_exit(code)}.")
+    return code != 0 and not stopped
+
+
+def _ends_in_traceback(output: str) -> bool:
+    """webui.sh and webui.bat exit with 0 whatever became of the app."""
+    return "Traceback (most recent call last)" in output[-20_000:]

@@ -1,0 +1,107 @@
+"""Overhear an app's error output while it still sees the kind of stream that it was given."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from xcompat.launchers import relay
+from xcompat.launchers.witness import bare_python
+from xcompat.text import decode
+
+_SCREEN_LINES = 2000
+
+
+class Transcript:
+    """Give the app `stdout` and `stderr` (None: inherit), call `finish` when it has ended."""
+
+    def __init__(self, folder: Path) -> None:
+        self.stdout: int | None = None
+        self.stderr: int | None = None
+        self._log = folder / "output"
+        self._relay: subprocess.Popen[bytes] | None = None
+        self._screen_before = _windows_screen()
+        if self._screen_before is None:
+            with contextlib.suppress(OSError):  # With no stderr there is nothing to overhear.
+                self._start_relay()
+
+    def _start_relay(self) -> None:
+        # One channel for both keeps their lines in order.
+        shared = os.fstat(2).st_ino != 0 and os.path.sameopenfile(1, 2)
+        reader, writer = _terminal_like_stderr() or os.pipe()
+        command = [*bare_python(relay.__file__), str(self._log)]
+        try:  # Out of the terminal's reach, so that it passes on what the app says after Ctrl-C.
+            apart = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+            self._relay = subprocess.Popen(
+                command, stdin=reader, stdout=2, start_new_session=True, creationflags=apart
+            )
+        finally:
+            os.close(reader)
+        self.stdout, self.stderr = writer if shared else None, writer
+
+    def finish(self) -> str:
+        """The end of what the app printed."""
+        if self._screen_before is not None:
+            screen, last_seen = _windows_screen() or "", self._screen_before[-500:]
+            return screen.rpartition(last_seen)[2] if last_seen else screen
+        if self._relay is None or self.stderr is None:
+            return ""
+        if sys.platform != "win32":
+            signal.signal(signal.SIGWINCH, signal.SIG_DFL)
+        os.close(self.stderr)
+        with contextlib.suppress(subprocess.TimeoutExpired):  # The app has left a process running.
+            self._relay.wait(1)
+        kept = b""
+        for part in (Path(f"{self._log}.older"), self._log):
+            with contextlib.suppress(OSError):
+                kept += part.read_bytes()
+        return decode(kept.replace(b"\0", b""))
+
+
+def _terminal_like_stderr() -> tuple[int, int] | None:
+    """Both ends of a pseudo-terminal that keeps the size of the real one and changes no byte."""
+    if sys.platform == "win32" or not os.isatty(2):
+        return None
+    import fcntl
+    import termios
+
+    reader, writer = os.openpty()
+    modes = termios.tcgetattr(writer)
+    modes[1] &= ~termios.OPOST
+    termios.tcsetattr(writer, termios.TCSANOW, modes)
+
+    def copy_size(*_: object) -> None:
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(writer, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
+
+    copy_size()
+    signal.signal(signal.SIGWINCH, copy_size)
+    return reader, writer
+
+
+def _windows_screen() -> str | None:
+    """The console's text up to the cursor, or None if stderr is not a Windows console."""
+    if sys.platform != "win32":
+        return None
+    import ctypes
+    import msvcrt
+
+    kernel32 = ctypes.WinDLL("kernel32")
+    try:
+        console = ctypes.c_void_p(msvcrt.get_osfhandle(2))
+    except OSError:
+        return None
+    info = (ctypes.c_short * 11)()  # CONSOLE_SCREEN_BUFFER_INFO: width, height, cursor column, cursor row...
+    if not kernel32.GetConsoleScreenBufferInfo(console, info):
+        return None
+    width, cursor_row = info[0], info[3]
+    cells, count, text = ctypes.create_unicode_buffer(width + 1), ctypes.c_ulong(), ""
+    for row in range(max(cursor_row - _SCREEN_LINES, 0), cursor_row + 1):
+        kernel32.ReadConsoleOutputCharacterW(console, cells, width, row << 16, ctypes.byref(count))
+        line = cells.value[: count.value]
+        text += line.rstrip() + "\n" if line.endswith("  ") else line  # A full row goes on in the next.
+    return text.rstrip()

@@ -1,0 +1,12 @@
+import pytest
+from support.launching import make_venv
+
+
+@pytest.fixture(scope="session")
+def python(tmp_path_factory):
+    return make_venv(tmp_path_factory.mktemp("app") / "venv")
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

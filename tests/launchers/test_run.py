@@ -1,0 +1,216 @@
+"""`xcompat run` reaches every Python in a command, and changes nothing else about it."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support.launching import XCOMPAT, make_venv, run, site_of, write, write_stand_ins, xcompat
+
+from xcompat.errors import UsageError
+from xcompat.launchers.running import launch
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals, terminals or shells")
+ARGUMENTS = ["--help", "two words", "", "--", "*", "a&b", "%PATH%", "$HOME", "-x"]
+ECHO = "import json, sys, torch; print(json.dumps([__name__, sys.argv[1:], sys.path[0]]))"
+
+
+def test_arguments_stdin_and_exit_code_pass_through(python):
+    code = "import json, sys; print(json.dumps([sys.argv[1:], input()])); sys.exit(7)"
+    done = xcompat("run", "--", python, "-c", code, *ARGUMENTS, input="typed\n")
+    assert (done.returncode, json.loads(done.stdout), done.stderr) == (7, [ARGUMENTS, "typed"], "")
+
+
+def test_configure_waits_for_a_real_import_and_runs_in_children(python, capfd):
+    code = """if True:
+        import importlib.util, subprocess, sys
+        importlib.util.find_spec("torch")
+        print(sorted(name for name in sys.modules if name.startswith(("xcompat.", "torch"))), flush=True)
+        subprocess.run([sys.executable, "-c", "import torch"])
+    """
+    assert launch([str(python), "-c", code]).code == 0
+    out, err = capfd.readouterr()
+    ours = ["xcompat.importing", "xcompat.launchers", "xcompat.launchers.arming"]
+    assert out.strip() == str(sorted([*ours, "xcompat.learning", "xcompat.startup"]))  # Two are stand-ins.
+    assert err.splitlines() == ["configured before torch"]
+
+
+def test_the_app_sees_none_of_our_other_packages_and_keeps_its_own(python, tmp_path, capfd):
+    write(tmp_path / "packaging.py", "OWN = True")
+    code = "import torch, packaging, importlib.util as u; print(packaging.OWN, u.find_spec('typer'))"
+    launch([str(python), "-c", code])
+    assert capfd.readouterr().out.strip() == "True None"
+
+
+@pytest.mark.parametrize("body", ["print('theirs ran')", "print('theirs ran'); import absent_module"])
+def test_an_existing_sitecustomize_still_runs(python, tmp_path, capfd, body):
+    write(tmp_path / "theirs" / "sitecustomize.py", body)
+    launch([str(python), "-c", "import torch"], environment={"PYTHONPATH": str(tmp_path / "theirs")})
+    out, err = capfd.readouterr()
+    assert out.splitlines() == ["theirs ran"]
+    assert "configured before torch" in err
+    assert ("absent_module" in err) == ("absent_module" in body)
+
+
+def test_scripts_and_modules_run_in_the_apps_own_python(tmp_path, capfd):
+    make_venv(tmp_path / "venv")
+    write(tmp_path / "main.py", "import sys, torch; print(sys.prefix, sys.argv[1:])")
+    for typed in (["main.py"], ["-m", "main"]):
+        launch([*typed, "-m"])
+        assert capfd.readouterr().out.strip() == f"{tmp_path / 'venv'} ['-m']"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-I", "main.py"],
+        ["-E", "-X", "utf8", "-Wignore", "main.py"],
+        ["-Esm", "main"],
+        ["-uE", "-mmain"],
+        ["-I", "-c", ECHO],
+        ["-E", "-c", ECHO],
+    ],
+)
+def test_a_python_that_ignores_pythonpath_is_protected_and_sees_the_same(python, tmp_path, capfd, words):
+    write(tmp_path / "main.py", ECHO)
+    plain = run(python, *words, *ARGUMENTS)
+    assert launch([str(python), *words, *ARGUMENTS]).code == plain.returncode == 0
+    out, err = capfd.readouterr()
+    assert (json.loads(out), err.strip()) == (json.loads(plain.stdout), "configured before torch")
+
+
+@posix
+@pytest.mark.parametrize("mode", [0o644, 0o755])
+def test_a_shell_script_is_protected(python, tmp_path, capfd, mode):
+    write(tmp_path / "webui.sh", f'#!/bin/bash\n"{python}" -c "import torch"\nexit "$1"').chmod(mode)
+    assert launch(["webui.sh", "3"]).code == 3
+    assert capfd.readouterr().err == "configured before torch\n"
+
+
+@posix
+def test_a_python_out_of_reach_is_reported(python, tmp_path, capfd):
+    write(tmp_path / "start.sh", f'"{python}" -I -c "import torch"')
+    launch(["start.sh"])
+    assert "nothing was protected" in capfd.readouterr().err
+
+
+@posix
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="._pth files work outside Windows from Python 3.11")
+def test_an_embedded_python_behind_a_script_is_protected_and_left_as_it_was(tmp_path, capfd):
+    home = tmp_path / "python_embeded"
+    site = home / "Lib" / "site-packages"
+    write_stand_ins(site)
+    shutil.copy(os.path.realpath(sys._base_executable), home / "python")
+    standard = Path(os.__file__).parent
+    write(home / "python._pth", f"{standard}\n{standard / 'lib-dynload'}\nimport site\n")
+    (home / "lib" / standard.name).mkdir(parents=True)
+    (home / "lib" / standard.name / "site-packages").symlink_to(site)  # Where Linux looks.
+    write(tmp_path / "start.sh", "python_embeded/python -c 'import sys, torch; print(sys.flags.isolated)'")
+    launch(["start.sh"])
+    assert capfd.readouterr() == ("1\n", "configured before torch\n")
+    assert not list(site.glob("xcompat*"))
+
+
+def test_a_chosen_watch_and_variables_reach_the_app(python, tmp_path, capfd):
+    write(tmp_path / "recorder.py", "import os\ndef watch(): return os.environ['WHERE']")
+    code = "import torch, stand_in; print(stand_in.startup.watch)"
+    launch([str(python), "-c", code], environment={"WHERE": "here"}, watch="recorder:watch")
+    assert capfd.readouterr().out.strip() == "here"
+
+
+def test_disabled_changes_nothing(python, monkeypatch, capfd):
+    monkeypatch.setenv("XCOMPAT_DISABLE", "1")
+    launch([str(python), "-c", "import sys, torch; print('xcompat' in sys.modules)"])
+    out, err = capfd.readouterr()
+    assert (out.strip(), err) == ("False", "")
+
+
+def test_the_app_goes_on_when_xcompat_fails(tmp_path, capfd):
+    python = make_venv(tmp_path / "venv")
+    write(site_of(python) / "platformdirs.py", "raise RuntimeError('damaged')")
+    assert launch([str(python), "-c", "import torch"]).code == 0
+    assert "unprotected, because xcompat failed (RuntimeError: damaged)" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ([], "Name the app"),
+        (["absent.py"], "Cannot find"),
+        (["."], "is a folder"),
+        (["a.txt"], "Cannot start"),
+    ],
+)
+def test_a_wrong_command_is_refused(tmp_path, typed, advice):
+    write(tmp_path / "a.txt", "text")
+    with pytest.raises(UsageError, match=advice):
+        launch(typed)
+
+
+def test_a_failure_is_explained_from_what_native_code_printed(python):
+    line = b"rocBLAS error: Cannot read /opt/rocm/lib/rocblas/library/TensileLibrary.dat: Illegal seek\n"
+    flood = "os.write(2, b'loading\\n' * 200_000)"
+    done = xcompat("run", "--", python, "-c", f"import os; {flood}; os.write(2, {line!r}); os._exit(5)")
+    before, _, after = done.stderr.partition(line.decode())
+    assert (done.returncode, before.count("loading")) == (5, 200_000)
+    assert "rocBLAS" in after
+
+
+@posix
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("send", ["kill", "killpg"])
+def test_a_signal_arrives_once(python, number, send):
+    code = f"""if True:
+        import signal, sys, time
+        got = []
+        signal.signal({int(number)}, lambda *_: got.append(1))
+        print("ready", flush=True)
+        while not got:
+            time.sleep(0.01)
+        time.sleep(0.3)
+        sys.exit(40 + len(got))
+    """
+    command = [*XCOMPAT, "run", "--", python, "-c", code]
+    default = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a CI shell may ignore it.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True, preexec_fn=default) as app:
+        app.stdout.readline()
+        getattr(os, send)(app.pid, number)
+        assert app.wait(30) == 41
+
+
+@posix
+def test_death_by_a_signal_passes_through(python):
+    done = xcompat("run", "--", python, "-c", "import os; os.abort()")
+    assert done.returncode == -signal.SIGABRT
+    assert "aborted (SIGABRT)" in done.stderr
+
+
+@posix
+def test_the_app_keeps_its_terminal(python):
+    import fcntl
+    import struct
+    import termios
+
+    ours, theirs = os.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 33, 111, 0, 0))
+    code = "import os; print([os.isatty(n) for n in range(3)], *os.get_terminal_size(2), input())"
+    os.write(ours, b"typed\n")
+    subprocess.run([*XCOMPAT, "run", "--", python, "-c", code], stdin=theirs, stdout=theirs, stderr=theirs)
+    assert os.read(ours, 1000).endswith(b"[True, True, True] 111 33 typed\r\n")
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_what_the_app_leaves_running_can_still_print(python, tmp_path):
+    later = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.02)\nos.write(2, b'still here')"
+    code = f"import subprocess, sys; subprocess.Popen([sys.executable, '-c', {later!r}], stderr=2)"
+    with subprocess.Popen([*XCOMPAT, "run", "--", python, "-c", code], stderr=subprocess.PIPE) as app:
+        assert app.wait(60) == 0
+        time.sleep(0.05)
+        write(tmp_path / "go")
+        assert app.stderr.read() == b"still here"

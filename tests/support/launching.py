@@ -1,0 +1,66 @@
+"""Small apps for the launcher tests, and stand-ins for torch, `configure()` and `learn()`."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+XCOMPAT = [sys.executable, "-m", "xcompat"]
+
+# The stand-in tells what a real configure() would have met, and hands the journal to the app.
+_STAND_IN = """
+import sys, types
+
+def configure(watch):
+    import filelock, packaging, platformdirs
+    startup.watch = watch
+    print(f"configured {'after' if 'torch' in sys.modules else 'before'} torch", file=sys.stderr, flush=True)
+
+def learn(call):
+    print("asked to learn", call.describe(), file=sys.stderr, flush=True)
+    return types.SimpleNamespace(rule=call.options.get("rule"), message="a lesson")
+
+startup = sys.modules["xcompat.startup"] = types.ModuleType("xcompat.startup")
+learning = sys.modules["xcompat.learning"] = types.ModuleType("xcompat.learning")
+startup.configure, learning.learn = configure, learn
+"""
+
+
+def write(path: Path, text: str = "") -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+    return path
+
+
+def write_stand_ins(site: Path) -> None:
+    write(site / "torch" / "__init__.py")
+    write(site / "stand_in.py", _STAND_IN)
+    write(site / "stand_in.pth", "import stand_in\n")
+
+
+def make_venv(folder: Path) -> Path:
+    """An app's own Python, which has the stand-ins and neither xcompat nor its dependencies."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    write_stand_ins(site_of(python))
+    return python
+
+
+def site_of(python: Path) -> Path:
+    return next(python.parents[1].rglob("site-packages"))
+
+
+def run(*command, **options) -> subprocess.CompletedProcess:
+    options.setdefault("input", "")
+    if "env" in options:
+        options["env"] = {**os.environ, **options["env"]}
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+
+
+def xcompat(*arguments, **options) -> subprocess.CompletedProcess:
+    return run(*XCOMPAT, *arguments, **options)
+
+
+def snapshot(folder: Path) -> dict:
+    return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
