@@ -6,7 +6,9 @@ import sys
 import textwrap
 from pathlib import Path
 
-XCOMPAT = [sys.executable, "-m", "xcompat"]
+SOURCE = str(Path(__file__).parents[2] / "src")
+# Not through PYTHONPATH, which would hand xcompat to the apps too.
+XCOMPAT = [sys.executable, "-c", f"import sys; sys.path[0] = {SOURCE!r}; import xcompat.__main__"]
 
 # The stand-in tells what a real configure() would have met, and hands the journal to the app.
 _STAND_IN = """
@@ -53,8 +55,6 @@ def site_of(python: Path) -> Path:
 
 def run(*command, **options) -> subprocess.CompletedProcess:
     options.setdefault("input", "")
-    if "env" in options:
-        options["env"] = {**os.environ, **options["env"]}
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
 
 

@@ -15,7 +15,7 @@ def _start() -> None:
         boot = os.path.join(os.path.dirname(own.origin), "launchers", "boot", "sitecustomize.py")
     else:
         boot = installed["boot"]
-        os.environ.setdefault("XCOMPAT_LENT", installed["lent"])
+    os.environ.setdefault("XCOMPAT_LENT", installed["lent"])
     runpy.run_path(boot)
 
 
