@@ -41,7 +41,7 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
     print_diagnoses(console, explanation.diagnoses)
     if explanation.other_error:
         console.print()
-        _line(console, "The last error in the log is not a known fault of the GPU stack:")
+        _line(console, "This error in the log is not a known fault of the GPU stack:")
         _line(console, f"  > {explanation.other_error}", "dim")
     if explanation.set_aside:
         console.print()

@@ -6,6 +6,7 @@ import re
 import sys
 
 from xcompat import fixes
+from xcompat.detection import gpus
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Signature
 
@@ -65,5 +66,5 @@ def _gpu_build(context: Context) -> str:
 
 
 def _override_version(architecture: str | None) -> str | None:
-    families = {"gfx103": "10.3.0", "gfx110": "11.0.0", "gfx115": "11.0.0", "gfx120": "12.0.0"}
-    return families.get((architecture or "")[:-1])
+    relative = gpus.amd(architecture).override
+    return gpus.gfx_override(architecture, [relative]) if relative else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from xcompat.detection import gpus
 from xcompat.detection.model import Environment
 from xcompat.diagnosis.knowledge import App, Vendor, knowledge
 from xcompat.diagnosis.normalising import Page
@@ -31,7 +32,6 @@ _TORCH = (
 )
 _GFX = r"(gfx(?:1[0-2]\d\d|9\d[\dac]|80\d))"
 _ARCHITECTURES = (f"gpuarch:{_GFX}", f"(?:usingagent|amdarch:|lazy_){_GFX}", _GFX, r"capability(sm_\d{2,3})")
-_INTEGRATED = {"gfx902", "gfx909", "gfx90c", "gfx1035", "gfx1036", "gfx1037", "gfx1103"}
 _RUNTIMES: dict[str, Vendor] = {"cuda": "nvidia", "rocm": "rocm", "zluda": "zluda"}
 
 
@@ -55,7 +55,9 @@ class Context:
         if self.torch:
             found.add("torch-2.5.0" if self.torch == "2.5.0" else "other-torch")
         if self.architecture and self.architecture.startswith("gfx"):
-            found.add("igpu" if self.architecture in _INTEGRATED else "discrete-gpu")
+            if not gpus.amd(self.architecture).override:
+                found.add("no-relative")
+            found.add("igpu" if gpus.amd(self.architecture).integrated else "discrete-gpu")
         return frozenset(filter(None, found))
 
 

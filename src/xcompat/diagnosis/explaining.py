@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import IO
 
@@ -64,14 +64,13 @@ def explain_stream(
     stream: IO[bytes], *, environment: Environment | None = None, report: Report | None = None
 ) -> list[Diagnosis]:
     """As `explain`, for a file opened in binary mode or a pipe, in bounded memory."""
-    return list(examine_stream(stream, environment=environment, report=report).diagnoses)
+    return list(_examine(_read(decoding.text_blocks(stream)), environment, report).diagnoses)
 
 
-def examine_stream(
-    stream: IO[bytes], *, environment: Environment | None = None, report: Report | None = None
-) -> Explanation:
-    """As `explain_stream`, with what was found besides the diagnoses."""
-    return _examine(_read(decoding.text_blocks(stream)), environment, report)
+def examine_stream(stream: IO[bytes], probe: Callable[[], Report] | None = None) -> Explanation:
+    """As `explain_stream`, with what was found besides. `probe` runs only once the log has been accepted."""
+    page = _read(decoding.text_blocks(stream))
+    return _examine(page, None, probe() if probe else None)
 
 
 def _read(blocks: Iterable[str]) -> Page:
@@ -101,19 +100,27 @@ def _examine(page: Page, environment: Environment | None, report: Report | None)
     return Explanation((), diagnoses, printable(words))
 
 
+def _evidence(hits: Iterable[matching.Hit], page: Page) -> tuple[str, ...]:
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted((hit.start, hit.end) for hit in hits):
+        if spans and start <= spans[-1][1]:
+            start, end = spans[-1][0], max(end, spans.pop()[1])
+        spans.append((start, end))
+    lines = dict.fromkeys(printable(line) for span in spans for line in page.quote(*span))
+    return tuple(lines)[:_EVIDENCE_LINES]
+
+
 def _describe(candidates: list[ranking.Candidate], page: Page, context: Context) -> Iterable[Diagnosis]:
     likeliest: dict[str, str] = {}
     for candidate in candidates:
         signature = candidate.signature
-        hits = sorted(candidate.hits[:3], key=lambda hit: hit.start)
-        lines = dict.fromkeys(printable(line) for hit in hits for line in page.quote(hit.start, hit.end))
         yield Diagnosis(
             id=signature.id,
             title=signature.title,
             severity=signature.severity,
             cause=signature.cause,
             fix=advice.fix_for(signature, context),
-            evidence=tuple(lines)[:_EVIDENCE_LINES],
+            evidence=_evidence(candidate.hits[:3], page),
             handled=signature.handled,
             reasons=candidate.reasons,
             alternative_to=likeliest.get(candidate.hits[0].symptom),

@@ -29,6 +29,7 @@ CONTEXT_CLUES = {
     "torch-2.5.0": "torch is 2.5.0",
     "other-torch": "torch is not 2.5.0",
     "igpu": "HIP is using integrated graphics",
+    "no-relative": "the GPU has no relative whose kernels it is known to run",
     "discrete-gpu": "HIP is using a discrete card",
 }
 """Clues that context.py works out, where the others are phrases."""
@@ -45,8 +46,8 @@ class Symptom:
 @dataclass(frozen=True)
 class Clue:
     id: str
-    scope: Literal["log", "near", "call"]
-    """Anywhere, around the symptom, or the one stack frame that is closest to it."""
+    scope: Literal["log", "banner", "near", "call"]
+    """Anywhere; at a large log's start or end; around the symptom; or the stack frame closest to it."""
     says: str
     phrases: tuple[str, ...]
 
@@ -59,9 +60,10 @@ class Signature:
     cause: str
     handled: bool
     symptoms: dict[str, int]
-    sources: tuple[str, ...]
+    """A weight of 0 marks one that follows from this cause but does not suggest it."""
+    sources: tuple[str, ...] = ()
     shared_fix: bool = False
-    """The fix starts with the words that `xcompat.fixes` has for this id."""
+    """The fix starts with the words that `xcompat.fixes` has for this id, and shares its evidence."""
     fix: str = ""
     vendors: tuple[Vendor, ...] = ()
     needs: tuple[str, ...] = ()
@@ -113,7 +115,10 @@ class Knowledge:
                 yield f"{signature.id} names the unknown {name}"
             if signature.shared_fix != (signature.id in fixes.entries()):
                 yield f"{signature.id} must have shared_fix exactly if fixes.json has its id"
-            if not (signature.symptoms and signature.sources and (signature.fix or signature.shared_fix)):
+            if not (
+                any(signature.symptoms.values())
+                and (signature.shared_fix or (signature.fix and signature.sources))
+            ):
                 yield f"{signature.id} needs a symptom, a source and a fix"
         yield from (f"no signature explains {id}" for id in unused)
         for symptom in self.symptoms:

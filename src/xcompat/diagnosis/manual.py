@@ -9,14 +9,15 @@ from pathlib import Path
 from xcompat.diagnosis.advice import fix_for
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Signature, knowledge
+from xcompat.fixes import entries
 from xcompat.text import listing
 
 _INTRODUCTION = """\
 # Troubleshooting
 
-Search this page for your error message, or let [`xcompat explain`](explain.md) do it: it also ranks the causes
-and words the fix for your app. One message can stand under several causes. In a message, `*` and `...` stand
-for text that varies.
+Search this page for your error message, or let [`xcompat explain`](explain.md) do it: it also ranks the
+causes and words the fix for your app. One message can stand under several causes. In a message, `*` and `...`
+stand for text that varies.
 
 Generated from `src/xcompat/diagnosis/data/` by `python -m xcompat.diagnosis.manual docs/troubleshooting.md`.
 Causes and fixes are model-labelled from the linked public reports, and were not tried on an AMD card."""
@@ -44,7 +45,8 @@ def _entry(signature: Signature) -> Iterator[str]:
     # A symptom's other wordings are listed under the cause that is likeliest for it.
     messages = [
         phrase
-        for name in signature.symptoms
+        for name, weight in signature.symptoms.items()
+        if weight
         for phrase in (wordings[name] if _likeliest_for(name) is signature else wordings[name][:1])
     ]
     yield "\n".join(["```text", *messages, "```"])
@@ -53,7 +55,8 @@ def _entry(signature: Signature) -> Iterator[str]:
     yield signature.cause
     linux, windows = (fix_for(signature, Context(known.apps[-1], os=os)) for os in ("linux", "windows"))
     fixes = {"Fix": linux} if linux == windows else {"Fix on Linux": linux, "Fix on Windows": windows}
-    links = ", ".join(f"<{source}>" for source in signature.sources)
+    sources = signature.sources or (entries()[signature.id].evidence,)
+    links = ", ".join(f"<{source}>" if source.startswith("https:") else source for source in sources)
     facts = fixes | {"Handled by `configure()`": "yes" if signature.handled else "no"}
     facts |= {"Id": f"`{signature.id}`", "Evidence": links}
     yield "\n".join(f"- **{name}:** {words}" for name, words in facts.items())

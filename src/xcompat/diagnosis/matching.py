@@ -14,8 +14,9 @@ from xcompat.diagnosis.normalising import Page
 _STACK_BEFORE, _STACK_AFTER = 700, 1500
 _TRACEBACK = "tracebackmostrecentcalllast"
 _ERROR_LINE = re.compile(
-    r"(?:[\w.]{0,80}(?:Error|Exception)(?::|$)|!!! Exception during processing|Killed$|\d{3} Client Error"
-    r"|Cannot access gated repo|(?:CUDA|HIP) out of memory)"
+    r"^(?:Error:|Exception:|Killed$)|\b_?[A-Z]\w{1,60}(?:Error|Exception)(?::(?!:)|$)"
+    r"|Exception during processing|\d{3} Client Error|Cannot access gated repo"
+    r"|(?:CUDA|HIP)(?: error:)? out of memory|No module named"
 )
 
 
@@ -63,12 +64,14 @@ def _most_specific(page: Page) -> list[tuple[int, int, Symptom]]:
     return kept
 
 
-def _scoped(scope: str) -> list[Clue]:
-    return [clue for clue in knowledge().clues if clue.scope == scope]
+def _scoped(*scopes: str) -> list[Clue]:
+    return [clue for clue in knowledge().clues if clue.scope in scopes]
 
 
 def log_clues(page: Page) -> frozenset[str]:
-    return frozenset(clue.id for clue in _scoped("log") if phrases.occurs(clue.phrases, page.folded))
+    return frozenset(
+        clue.id for clue in _scoped("log", "banner") if phrases.occurs(clue.phrases, page.folded)
+    )
 
 
 def _clues_around(folded: str, start: int, end: int) -> frozenset[str]:
@@ -85,7 +88,8 @@ def _clues_around(folded: str, start: int, end: int) -> frozenset[str]:
 def last_other_error(page: Page, hits: list[Hit]) -> tuple[int, str] | None:
     """The place and the words of the last error, unless that is a known symptom."""
     for number in reversed(range(len(page.lines))):
-        if _ERROR_LINE.match(page.lines[number]):
+        line = page.lines[number][:400]
+        if (error := _ERROR_LINE.search(line)) and "warning" not in line[: error.start()].lower():
             start = page.start_of(number)
             end = max(page.start_of(number + 1), start + 1)
             if any(hit.start < end and start < hit.end for hit in hits):

@@ -35,7 +35,7 @@ _PREFIX = re.compile(
 )
 _PROGRESS = re.compile(r"\d{1,3}%\|[^|]{0,200}\|\s*[\w./]{1,30} \[[^\]]{0,120}\]")
 _MARGIN = " \t\xa0|│║┃³º"
-_SOURCE_CODE = re.compile(r"""(?:raise \w|(?:el)?if .*["'].*:$|assert \w|# [a-z]|\d+ {1,3}│)""")
+_SOURCE_CODE = re.compile(r"""(?:raise [\w.]+\(|(?:el)?if .*["'].*:$|assert \w|\d+ {1,3}│)""")
 _NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 
 
@@ -85,7 +85,15 @@ class Page:
 
     def quote(self, start: int, end: int) -> list[str]:
         """The lines that hold folded[start:end]. A very long one is cut down to that part."""
-        numbers = range(self._line_at(start), self._line_at(end - 1) + 1)
+        last = self._line_at(end - 1)
+        if self.lines[last].endswith(":") and last + 1 < len(self.lines):  # The reason is on the next line.
+            last += 1
+        first = self._line_at(start)
+        if (
+            first and "panicked at" in self.lines[first - 1][:100]
+        ):  # Rust names the library on the line before.
+            first -= 1
+        numbers = range(first, last + 1)
         return [_around(self.lines[number], start - self._starts[number]) for number in numbers]
 
 

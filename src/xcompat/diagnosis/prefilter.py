@@ -20,12 +20,14 @@ _EDGE_PIECES = 64
 """Kept from each end: the start names the machine and the end holds the last error."""
 _BEFORE, _AFTER = 2, 2
 _WORD = 8
+_MOST_SEARCHES = 80
+_RARE_LETTER = b"w"
 
 _NOISE = [
     re.compile(pattern)
     for pattern in (
         rb"\x1b\[[0-?]{0,32}[@-~]",
-        rb"\\(?:[nr]|u[0-9a-f]{4}|x1b)",
+        rb"\\(?:u[0-9a-f]{4}|x1b)",
         rb"\[[0-9;]{1,24}m",
     )
 ]
@@ -35,7 +37,7 @@ _DROPPED = bytes(byte for byte in range(256) if chr(byte) not in string.ascii_le
 
 def _skeleton(text: str) -> bytes:
     """A cruder, faster relative of `normalising.fold`."""
-    data = text.encode("ascii", "ignore")
+    data = text.encode("ascii", "ignore").replace(b"\\n", b"").replace(b"\\r", b"")
     for noise in _NOISE:
         data = noise.sub(b"", data)
     return data.translate(None, _DROPPED).lower()
@@ -49,18 +51,51 @@ class _Needle:
     def __init__(self, phrase: str) -> None:
         self._parts = sorted(map(_skeleton, phrases.literals(phrase)), key=len, reverse=True)
         self._pattern = phrases.expression(phrase, lambda part: _skeleton(part).decode(), shortest=False)
-        # Wherever the longest part stands, the text's aligned words include one of these sets.
-        self.alignments = [frozenset(_words(self._parts[0][shift:])) for shift in range(_WORD)]
+        self.anchor = self._parts[0]
+        # Wherever the anchor stands, the text's aligned words include one of these sets.
+        self.alignments = [frozenset(_words(self.anchor[shift:])) for shift in range(_WORD)]
 
-    def find(self, skeleton: bytes, words: frozenset[int]) -> int:
-        if not any(map(words.issuperset, self.alignments)):
-            return -1
+    def find(self, skeleton: bytes) -> int:
         if len(self._parts) == 1:
-            return skeleton.find(self._parts[0])
+            return skeleton.find(self.anchor)
         if not all(part in skeleton for part in self._parts):
             return -1
         match = re.search(self._pattern.encode(), skeleton, re.DOTALL)
         return match.start() if match else -1
+
+
+class _Sieve:
+    def __init__(self, wanted: Iterable[str]) -> None:
+        self._needles = [_Needle(phrase) for phrase in wanted]
+        self._vocabulary = frozenset(
+            word for each in self._needles for words in each.alignments for word in words
+        )
+
+    def _candidates(self, skeleton: bytes) -> list[_Needle]:
+        words = self._vocabulary.intersection(_words(skeleton))
+        letters = bytes(letter for letter in string.ascii_lowercase.encode() if letter in skeleton)
+        needles = [
+            needle
+            for needle in self._needles
+            if any(map(words.issuperset, needle.alignments)) and not needle.anchor.translate(None, letters)
+        ]
+        if len(needles) <= _MOST_SEARCHES:
+            return needles
+        # A log with so many near-matches usually repeats itself. Cut at a rare letter, it has few distinct
+        # stretches, and each stretch of an anchor that it holds lies inside one of them.
+        distinct = b" ".join(set(skeleton.split(_RARE_LETTER)))
+        if len(distinct) * 4 > len(skeleton):
+            return needles
+        return [each for each in needles if all(part in distinct for part in each.anchor.split(_RARE_LETTER))]
+
+    def search(self, window: list[tuple[int, str]]) -> Iterator[tuple[_Needle, int]]:
+        """Each needle that the window holds, with the index of the first piece that does."""
+        skeletons = [_skeleton(text) for _, text in window]
+        ends = list(itertools.accumulate(map(len, skeletons)))
+        skeleton = b"".join(skeletons)
+        for needle in self._candidates(skeleton):
+            if (offset := needle.find(skeleton)) >= 0:
+                yield needle, bisect.bisect_right(ends, offset)
 
 
 def _pieces(blocks: Iterable[str]) -> Iterator[str]:
@@ -82,30 +117,16 @@ def excerpts(blocks: Iterable[str], wanted: Iterable[str]) -> list[str]:
     head = list(itertools.islice(pieces, 2 * _EDGE_PIECES))
     if len(head) < 2 * _EDGE_PIECES:
         return ["".join(text for _, text in head)]
-    needles = [_Needle(phrase) for phrase in wanted]
-    vocabulary = frozenset(word for needle in needles for words in needle.alignments for word in words)
+    sieve = _Sieve(wanted)
     places: dict[_Needle, list[list[tuple[int, str]]]] = collections.defaultdict(list)
     tail: collections.deque[tuple[int, str]] = collections.deque(maxlen=_EDGE_PIECES)
     remaining = itertools.chain(head, pieces)
     while batch := list(itertools.islice(remaining, _BATCH)):
         window = list(tail)[-(_BEFORE + _AFTER + 1) :] + batch
         tail.extend(batch)
-        for needle, index in _search(window, needles, vocabulary):
+        for needle, index in sieve.search(window):
             places[needle][1:] = []
             places[needle].append(window[max(index - _BEFORE, 0) : index + _AFTER + 1])
     kept = dict(itertools.chain(head[:_EDGE_PIECES], tail, *itertools.chain(*places.values())))
     runs = itertools.groupby(enumerate(sorted(kept)), lambda pair: pair[1] - pair[0])
     return ["".join(kept[number] for _, number in run) for _, run in runs]
-
-
-def _search(
-    window: list[tuple[int, str]], needles: list[_Needle], vocabulary: frozenset[int]
-) -> Iterator[tuple[_Needle, int]]:
-    """Each needle that the window holds, with the index of the first piece that does."""
-    skeletons = [_skeleton(text) for _, text in window]
-    ends = list(itertools.accumulate(map(len, skeletons)))
-    skeleton = b"".join(skeletons)
-    words = vocabulary.intersection(_words(skeleton))
-    for needle in needles:
-        if (offset := needle.find(skeleton, words)) >= 0:
-            yield needle, bisect.bisect_right(ends, offset)

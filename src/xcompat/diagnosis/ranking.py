@@ -35,14 +35,20 @@ def rank(
     report: Report | None,
 ) -> list[Candidate]:
     signatures = knowledge().signatures
-    fatal = {name for each in signatures if each.severity == "fatal" for name in each.symptoms}
+    fatal = {
+        name
+        for each in signatures
+        if each.severity == "fatal"
+        for name, weight in each.symptoms.items()
+        if weight
+    }
     last = next((hit for hit in reversed(hits) if hit.symptom in fatal), None)
     candidates = []
     for signature in signatures:
         if context.vendor and signature.vendors and context.vendor not in signature.vendors:
             continue
         weighed = sorted(_weigh(signature, hits, clues, last), key=lambda each: (-each[0], -each[1].start))
-        if not weighed:
+        if not weighed or weighed[0][0] == 0:
             continue
         score, _, reasons = weighed[0]
         best_per_symptom = {hit.symptom: hit for _, hit, _ in reversed(weighed)}
@@ -61,11 +67,14 @@ def _weigh(
 ) -> Iterator[tuple[int, Hit, list[str]]]:
     for hit in hits:
         seen = clues | hit.clues
-        if hit.symptom not in signature.symptoms or not seen.issuperset(signature.needs):
+        if hit.symptom not in signature.symptoms:
+            continue
+        if signature.symptoms[hit.symptom] == 0:
+            yield 0, hit, []
             continue
         changes = {name: change for name, change in signature.clues.items() if name in seen}
         score = signature.symptoms[hit.symptom] + sum(changes.values())
-        if score > 0:
+        if score > 0 and seen.issuperset(signature.needs):
             helping = dict.fromkeys([*signature.needs, *(name for name in changes if changes[name] > 0)])
             yield score + _LAST_ERROR * (hit is last), hit, [knowledge().clue_words[name] for name in helping]
 
@@ -91,13 +100,14 @@ def _measured(
 
 
 def _without_long_shots(candidates: list[Candidate]) -> list[Candidate]:
-    """Drop a cause that explains nothing new and is far behind."""
+    """Drop a cause that explains nothing new and is far behind, or explains a mere consequence."""
     kept = []
     best: dict[str, Candidate] = {}
     for candidate in candidates:
         rival = best.get(candidate.hits[0].symptom)
         if rival is None or (
             rival.signature.severity == candidate.signature.severity
+            and rival.signature.symptoms[candidate.hits[0].symptom] > 0
             and candidate.score >= max(_FLOOR, rival.score // 3)
         ):
             kept.append(candidate)

@@ -1,9 +1,10 @@
 """`xcompat explain`."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterator
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +12,17 @@ from xcompat.cli.console import JsonOption, console, print_json
 from xcompat.errors import UsageError
 from xcompat.records import to_json
 from xcompat.text import say, shorten
+
+if TYPE_CHECKING:
+    from xcompat.probing.results import Report
+
+
+def _probe_here() -> "Report":
+    from xcompat.cli.progress import showing_progress
+    from xcompat.survey import probe
+
+    with showing_progress() as progress:
+        return probe(progress=progress)
 
 
 @contextlib.contextmanager
@@ -32,13 +44,14 @@ def explain(
     probe: Annotated[bool, typer.Option("--probe", help="Rank the causes by this machine's probe.")] = False,
 ) -> None:
     """Name the failure in a log, and give the fix."""
-    import xcompat
     from xcompat.cli.diagnoses import print_explanation
     from xcompat.diagnosis import examine_stream
 
     try:
         with _opened(file) as stream:
-            explanation = examine_stream(stream, report=xcompat.probe() if probe else None)
+            if isinstance(stream, io.BufferedReader) and not stream.peek(1):
+                say("The log is empty. To save one, add `> log.txt 2>&1` to the app's command.")
+            explanation = examine_stream(stream, _probe_here if probe else None)
     except OSError as error:
         raise UsageError(
             f"Cannot read {shorten(file, 200)}: {error.strerror or error}. "

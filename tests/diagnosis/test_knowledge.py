@@ -1,0 +1,64 @@
+import dataclasses
+import itertools
+import re
+from pathlib import Path
+
+import pytest
+from support.logs import ids
+
+from xcompat import fixes
+from xcompat.diagnosis import manual
+from xcompat.diagnosis.advice import fix_for
+from xcompat.diagnosis.context import Context
+from xcompat.diagnosis.knowledge import Symptom, knowledge
+from xcompat.diagnosis.phrases import literals
+
+KNOWN = knowledge()
+
+
+def test_every_fix_renders_for_every_app_and_system():
+    for signature, app, os in itertools.product(KNOWN.signatures, KNOWN.apps, ["linux", "windows"]):
+        fix = fix_for(signature, Context(app, os=os))
+        assert fix.endswith("."), signature.id
+        assert not re.search(r"\{\w", fix), signature.id
+
+
+def test_shared_ids_take_their_words_from_the_fixes():
+    shared = [signature for signature in KNOWN.signatures if signature.id in fixes.entries()]
+    assert shared
+    for signature, os in itertools.product(shared, ["linux", "windows"]):
+        assert fix_for(signature, Context(KNOWN.apps[-1], os=os)).startswith(fixes.fix(signature.id, os))
+        assert signature.handled or fixes.entries()[signature.id].kind == "finding"
+
+
+def test_every_signature_can_be_reached():
+    examples = {each.id: " x ".join(literals(each.phrases[0])) for each in KNOWN.symptoms + KNOWN.clues}
+    examples |= {"zluda": "[ZLUDA]", "rocm": "torch 2.7.0+rocm6.3"}
+    for signature in KNOWN.signatures:
+        symptom = max(signature.symptoms, key=signature.symptoms.get)
+        assert signature.id in ids("\n".join(examples[name] for name in [*signature.needs, symptom]))
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"symptoms": {"misspelt": 5}}, "unknown misspelt"),
+        ({"id": "igpu-first"}, "stands twice"),
+        ({"shared_fix": True}, "fixes.json"),
+        ({"sources": ()}, "a source"),
+    ],
+)
+def test_a_faulty_signature_is_refused(change, complaint):
+    faulty = dataclasses.replace(KNOWN.signatures[0], **change)
+    with pytest.raises(ValueError, match=complaint):
+        dataclasses.replace(KNOWN, signatures=(faulty, *KNOWN.signatures[1:]))
+
+
+def test_a_vague_phrase_is_refused():
+    with pytest.raises(ValueError, match="too short"):
+        dataclasses.replace(KNOWN, symptoms=(*KNOWN.symptoms, Symptom("vague", ("cuDNN",))))
+
+
+def test_the_troubleshooting_page_is_current():
+    page = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
+    assert page.read_text(encoding="utf-8") == manual.page(), f"Run: python -m {manual.__name__} {page}"

@@ -1,0 +1,96 @@
+"""One message, several causes. The machines here are synthetic."""
+
+import pytest
+from support.logs import first, ids
+
+from xcompat import explain
+from xcompat.detection.model import Environment, Finding, TorchBuild
+from xcompat.probing.results import Report, Result, Setup, Trial
+
+NO_PLANS = "RuntimeError: cuDNN Frontend error: [cudnn_frontend] Error: No execution plans support the graph."
+NO_ENGINE = "RuntimeError: GET was unable to find an engine to execute this computation"
+NVIDIA = Environment("cuda", "linux", "3.12")
+
+
+@pytest.mark.parametrize(
+    ("context", "expected"),
+    [
+        ("", "cudnn-attention-no-plan"),
+        ("pytorch version: 2.5.0+cu124", "cudnn-attention-torch-2.5.0"),
+        ("pytorch version: 2.5.0a0+git92be340", "cudnn-attention-no-plan"),
+        ("pytorch version: 2.5.1+cu124", "cudnn-attention-no-plan"),
+        ("Device: AMD Radeon RX 6800 [ZLUDA]", "zluda-attention"),
+        ("torch 2.5.0+cu118 on AMD Radeon RX 6800", "zluda-attention"),
+        ("use_zluda=False, Device: GeForce RTX 3060", "cudnn-attention-no-plan"),
+        ("nvrtc: error: failed to open libnvrtc-builtins.so.13.0", "preload-nvrtc"),
+    ],
+)
+def test_the_log_chooses_among_the_causes(context, expected):
+    assert first(f"{context}\n{NO_PLANS}") == expected
+
+
+def test_causes_for_another_vendor_are_left_out():
+    assert "zluda-attention" in ids(NO_PLANS)
+    assert "zluda-attention" not in ids(f"GeForce RTX 3060\n{NO_PLANS}")
+
+
+def test_the_innermost_frame_names_the_call():
+    error = "RuntimeError: CUDA error: invalid configuration argument"
+    attention, linear = "F.scaled_dot_product_attention(q, k, v)", "F.linear(input, self.weight)"
+    assert first(f"{linear}\n{attention}\n{error}") == "attention-grid-limit"
+    assert first(f"{attention}\n{linear}\n{error}") == "launch-refused"
+    assert first(f'{attention}\nFile "xformers/ops/fmha/flash.py"\n{error}') == "xformers-call-failed"
+
+
+def test_the_machine_fills_in_what_the_log_lacks():
+    assert first(NO_PLANS, environment=Environment("zluda", "windows", "3.11")) == "zluda-attention"
+    old_torch = Environment("cuda", "linux", "3.12", TorchBuild("2.5.0+cu121"))
+    assert first(NO_PLANS, environment=old_torch) == "cudnn-attention-torch-2.5.0"
+    assert first(f"RX 6800 [ZLUDA]\n{NO_PLANS}", environment=old_torch) == "zluda-attention"
+
+
+def test_a_finding_or_a_repair_on_this_machine_goes_first():
+    mixed = Environment("cuda", "linux", "3.12", findings=(Finding("foreign-cudnn", "", ""),))
+    assert first(NO_ENGINE, report=Report(mixed, ())) == "foreign-cudnn"
+    repaired = Report(NVIDIA, (), trials=(Trial("preload-nvrtc", Setup(), True, ""),))
+    assert first(NO_PLANS, report=repaired) == "preload-nvrtc"
+
+
+def test_probe_results_count_for_and_against():
+    log = "CUDA error: CUBLAS_STATUS_INVALID_VALUE\nRuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"
+    works, crashes = (Report(NVIDIA, (Result("conv2d", "cudnn", "float16", s),)) for s in ("ok", "crash"))
+    assert first(log, report=works) == "cublas-mismatch"
+    diagnosis = explain(log, report=crashes)[0]
+    assert diagnosis.id == "cudnn-call-failed"
+    assert "conv2d on cudnn crashes on this machine" in diagnosis.reasons
+
+
+def test_a_probe_never_invents_a_diagnosis():
+    broken = Report(NVIDIA, (Result("conv2d", "cudnn", "float16", "crash"),))
+    assert ids("KeyError: 'model'", report=broken) == []
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        (r'File "C:\ComfyUI\comfy\ops.py"', ["--use-quad-cross-attention", ".bat"]),
+        (r'File "C:\ComfyUI\python_embeded\a.py"', [r"xcompat run -- python_embeded\python.exe"]),
+        (r'File "C:\stable-diffusion-webui\webui.py"', ["--opt-sub-quad-attention", "webui-user.bat"]),
+        ('File "/srv/stable-diffusion-webui/webui.py"', ["webui-user.sh"]),
+        ('File "/srv/stable-diffusion-webui-forge/webui.py"', ["--attention-split"]),
+        ('File "/srv/sdnext/launch.py"', ["SDP kernels"]),
+        ('File "/srv/invokeai/app/run_app.py"', ["attention_type: sliced", "invokeai.yaml"]),
+    ],
+)
+def test_the_fix_is_worded_for_the_app(frame, words):
+    fix = explain(f"{frame}\n{NO_PLANS}")[0].fix
+    assert [word for word in words if word not in fix] == []
+
+
+def test_the_fix_is_worded_for_the_system_and_the_card():
+    lt = "CUBLAS_STATUS_NOT_SUPPORTED when calling `cublasLtMatmulAlgoGetHeuristic`"
+    assert "`set DISABLE_ADDMM_CUDA_LT=1`" in explain(f'File "D:\\app\\a.py"\n{lt}')[0].fix
+    assert "`export DISABLE_ADDMM_CUDA_LT=1`" in explain(f'File "/app/a.py"\n{lt}')[0].fix
+    log = 'File "/app/a.py"\nAMD arch: gfx1102\nHIP error: invalid device function'
+    assert "HSA_OVERRIDE_GFX_VERSION=11.0.0" in explain(log)[0].fix
+    assert first(log.replace("gfx1102", "gfx803")) == "no-kernels-for-gpu"
