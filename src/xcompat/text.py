@@ -42,7 +42,9 @@ def decode(data: bytes) -> str:
             return data.decode(encoding, "replace")
     head = data[:256]
     if head.count(0) * 4 > len(head):
-        return data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace")
+        return data.decode(
+            "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace"
+        )
     for encoding in ("utf-8", locale.getpreferredencoding(False)):
         with contextlib.suppress(UnicodeDecodeError):
             return data.decode(encoding)

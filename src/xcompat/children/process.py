@@ -16,6 +16,7 @@ from typing import IO
 
 from xcompat.children.inside import Message
 from xcompat.children.output import Output
+from xcompat.variables import users_environment
 
 _LONGEST_MESSAGE = 1 << 24
 # The import path travels on stdin: embedded Python ignores PYTHONPATH, and command lines are short.
@@ -38,7 +39,7 @@ class Child:
         self.output = Output(token)
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         # The child must meet the stack as it is, even where a hook calls configure() at start-up.
-        merged = {**os.environ, **(changes or {}), "XCOMPAT_DISABLE": "1"}
+        merged = {**users_environment(), **(changes or {}), "XCOMPAT_DISABLE": "1"}
         environment = {name: value for name, value in merged.items() if value is not None}
         command = [sys.executable, *(["-s"] if sys.flags.no_user_site else []), "-c", _BOOTSTRAP]
         pipe, lifeline = subprocess.PIPE, -1

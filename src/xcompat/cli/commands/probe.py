@@ -1,0 +1,52 @@
+"""`xcompat probe`."""
+
+from pathlib import Path
+from typing import Annotated, Optional
+
+import typer
+
+from xcompat.cli.console import JsonOption, console, print_json
+
+
+def probe(
+    device: Annotated[
+        Optional[str],
+        typer.Option(metavar="D", help="Test only this device: cpu, cuda:0, ... (cuda also means AMD)."),
+    ] = None,
+    full: Annotated[
+        bool,
+        typer.Option(
+            "--full",
+            help="Also make the calls that are known to fault. They need much memory and can reset the display.",
+        ),
+    ] = False,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Test again, even if a result is stored.")
+    ] = False,
+    timeout: Annotated[
+        Optional[float], typer.Option(metavar="S", help="Seconds that one test may take (30 by default).")
+    ] = None,
+    settings: Annotated[
+        Optional[Path], typer.Option(metavar="FILE", help="Read this file instead of xcompat.ini.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Test this machine's GPU, and show what is broken and what xcompat does about it.
+
+    Exits with 0 if every operation has a working route, and with 1 if one has none.
+    """
+    from xcompat.cli.matrix import print_probe
+    from xcompat.cli.progress import showing_progress
+    from xcompat.outcome import outcome
+
+    with showing_progress() as progress:
+        found = outcome(device, full, refresh, timeout, settings, progress)
+    if as_json:
+        print_json(found.to_json())
+    else:
+        print_probe(console(), found.report, found.policy)
+    raise typer.Exit(1 if found.policy.stranded else 0)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(probe)

@@ -1,0 +1,57 @@
+"""`xcompat search`, for developers."""
+
+from typing import Annotated, Optional
+
+import typer
+
+from xcompat.cli.console import JsonOption, print_json
+
+
+def search(
+    family: Annotated[
+        str,
+        typer.Option(
+            help="attention, convolution, grid_sample, batch_norm, rnn, all, or huge (up to 40 GB a job)."
+        ),
+    ] = "all",
+    seed: Annotated[int, typer.Option(help="The same seed draws the same calls.")] = 0,
+    calls: Annotated[int, typer.Option(min=1, help="How many calls to draw.")] = 500,
+    first: Annotated[int, typer.Option(min=0, help="The number of the first call, to repeat a hit.")] = 0,
+    seconds: Annotated[
+        Optional[float], typer.Option(min=1, help="Draw no more calls after this time.")
+    ] = None,
+    device: Annotated[Optional[str], typer.Option(metavar="D", help="cpu, cuda:0, ...")] = None,
+    stock: Annotated[
+        bool, typer.Option("--stock", help="Test torch alone, without routes and guards.")
+    ] = False,
+    jobs: Annotated[int, typer.Option(min=1, max=64, help="Workers to run side by side.")] = 1,
+    as_json: JsonOption = False,
+) -> None:
+    """For developers: draw unusual but valid calls and compare every backend with float64.
+
+    These calls can access memory illegally, which may reset a display. Exits with 1 if one goes wrong.
+    """
+    from xcompat.probing.results import BROKEN
+    from xcompat.records import to_json
+    from xcompat.search import running
+    from xcompat.text import printable, say
+
+    def show(hit: running.Hit) -> None:
+        line = f"#{hit.number} {hit.backend} {hit.status} [{', '.join(hit.edges)}] {hit.call.describe()}: {hit.detail}"
+        say(line) if as_json else print(printable(line), flush=True)
+
+    numbers = range(first, first + calls)
+    tally = running.search(
+        family, seed, numbers, seconds, device=device, guarded=not stock, jobs=jobs, on_hit=show
+    )
+    if as_json:
+        print_json(to_json(tally))
+    else:
+        print(
+            f"{tally.calls} calls: {', '.join(f'{count} {status}' for status, count in tally.statuses.most_common())}"
+        )
+    raise typer.Exit(1 if BROKEN & tally.statuses.keys() else 0)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(search)

@@ -1,0 +1,40 @@
+"""Progress on stderr: a bar in a terminal, and an occasional line in a log."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import rich.progress
+
+from xcompat.cli.console import console
+from xcompat.progress import Narrator, Progress, compiling_words
+from xcompat.text import printable
+
+
+class _Bar(Progress):
+    def __init__(self, bar: rich.progress.Progress) -> None:
+        self._bar, self._task = bar, bar.add_task("Starting", total=None)
+
+    def step(self, stage: str, done: int = 0, total: int = 0) -> None:
+        self._bar.start()
+        self._bar.update(
+            self._task, description=printable(stage), completed=done or None, total=total or None
+        )
+
+    def compiling(self, seconds: float) -> None:
+        self.step(compiling_words(seconds))
+
+
+@contextlib.contextmanager
+def showing_progress(opening: str = "Testing this machine's kernels...") -> Iterator[Progress]:
+    stderr = console(stderr=True)
+    if not stderr.is_terminal:
+        yield Narrator(opening)
+        return
+    columns = rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}", markup=False)
+    bar = rich.progress.Progress(*columns, console=stderr, transient=True, redirect_stdout=False)
+    try:
+        yield _Bar(bar)
+    finally:
+        bar.stop()

@@ -1,0 +1,43 @@
+"""What a torch error says about the kernel, the memory and the GPU context. No torch."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+Failure = Literal["dead", "memory", "refusal", "dtype", "other"]
+
+_KINDS: tuple[tuple[Failure, str], ...] = (
+    (
+        "dead",
+        r"illegal memory access|illegal instruction|misaligned address|unspecified launch failure"
+        r"|device-side assert|launch timed out|uncorrectable ECC|hardware stack error|context is destroyed",
+    ),
+    (
+        "memory",
+        r"out of memory|can't allocate memory|not enough memory|ALLOC(ATION)?_FAILED|miopenStatusAllocFailed"
+        r"|(CUDNN|CUBLAS)_STATUS_NOT_INITIALIZED",
+    ),
+    (
+        "refusal",
+        r"unable to find an engine|no valid (convolution algorithm|execution plan|cudnn algorithm)"
+        r"|find a valid cudnn algorithm|no execution plans|cudnn.frontend|CUDNN_(STATUS|BACKEND)_|cuDNN error"
+        r"|miopenStatus|MIOpen error|no suitable algorithm|mha_graph|(CU|HIP|ROC)BLAS_STATUS_|cuFFT error"
+        r"|could not (create|execute|construct) a (primitive|descriptor)|no kernel found to launch"
+        r"|(CUDA|HIP) error: (invalid (configuration )?argument|operation not supported)"
+        r"|canUse32BitIndexMath|32.bit index|less than INT_MAX|is not correctly aligned",
+    ),
+    (
+        "dtype",
+        r"not implemented for '?(Half|BFloat16|ComplexHalf)|unsupported dtype|not support.*(half|bfloat16)"
+        r"|only supports.*half precision|(half|bfloat16).*not supported|expected scalar type",
+    ),
+)
+
+
+def classify(message: str) -> Failure:
+    return next((kind for kind, pattern in _KINDS if re.search(pattern, message, re.IGNORECASE)), "other")
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

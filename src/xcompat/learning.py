@@ -1,0 +1,93 @@
+"""Turn a call that killed an app into a route for that call."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+from xcompat.calls import Call
+from xcompat.catalog import OPS, route_words, routes_of
+from xcompat.errors import UsageError
+from xcompat.policy import stored
+from xcompat.policy.model import Decision
+from xcompat.policy.stored import LearnedRule
+from xcompat.probing import tasks
+from xcompat.probing.cache import stack_key
+from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
+from xcompat.probing.tasks import TorchWorker
+from xcompat.survey import probe
+from xcompat.variables import case_timeout
+
+_PATIENCE = 4
+"""An app's calls are far larger than the probe's, and their float64 reference takes time."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    rule: LearnedRule | None
+    message: str
+
+
+def _try_routes(call: Call, report: Report) -> tuple[dict[str, str], list[str]]:
+    """The routes that fail on this call, with their statuses, and the first that is right."""
+    devices = report.repaired.devices if report.repaired else report.environment.devices
+    device = next(each for each in devices if each.id == call.device)
+    known = {
+        each.route: each.status
+        for each in report.final_results
+        if each.subject[:3] == (call.device, call.op, call.dtype)
+    }
+    failing: dict[str, str] = {}
+    with TorchWorker(report.setup, case_timeout() * _PATIENCE, threads=None) as worker:
+        worker.use(device)
+        routes = [
+            route for route in routes_of(call.op, device.runtime) if known.get(route.name) not in BROKEN
+        ]
+        statuses: dict[str, str] = {}
+        for route in routes:
+            statuses[route.name] = worker.run(tasks.case(call, route.name, runs=1))["status"]
+            if statuses[route.name] in BROKEN:
+                failing[route.name] = statuses[route.name]
+            settled = all(each.name in statuses for each in routes if each.builtin)
+            if settled and ("ok" in statuses.values() or not failing):
+                break
+    return failing, [route for route, status in statuses.items() if status == "ok"]
+
+
+def learn(call: Call) -> Lesson:
+    """Make `call` again in the worker. If it fails there too, store a route that was right."""
+    report = probe("cpu" if call.device == "cpu" else None)
+    if call.op not in OPS or call.device not in {result.device for result in report.final_results}:
+        return Lesson(None, f"xcompat has no routes for {call.describe()}.")
+    failing, working = _try_routes(call, report)
+    if not failing:
+        return Lesson(None, f"{call.describe()} works when it is run alone, so its route stays.")
+    fault = " and ".join(
+        f"{route_words(call.op, route)} {STATUS_WORDS[status]}" for route, status in failing.items()
+    )
+    if not working:
+        return Lesson(None, f"For {call.describe()}, {fault}, and no other route works.")
+    subject = call.device, call.op, call.dtype
+    name = hashlib.sha256(repr((subject, call.signature())).encode()).hexdigest()[:8]
+    reason = f"{fault} at one size (learned route {name})"
+    decision = Decision(*subject, tuple(failing), tuple(working), reason, "learned", call.signature())
+    rule = LearnedRule(name, stack_key(), call, decision)
+    stored.add_learned(rule)
+    return Lesson(
+        rule, f"For {call.describe()}, {fault}. That call now uses {route_words(call.op, working[0])}."
+    )
+
+
+def learned_rules() -> list[LearnedRule]:
+    """Of every app and stack on this machine. One applies only where `rule.stack` is still the stack."""
+    return stored.learned()
+
+
+def forget(id: str | None = None) -> list[LearnedRule]:
+    """Remove one learned route, or all, and return what was removed."""
+    rules = [rule for rule in stored.learned() if id in (None, rule.id)]
+    if id is not None and not rules:
+        raise UsageError(f"There is no learned route {id!r}. `xcompat learned` lists them.")
+    for rule in rules:
+        stored.remove_learned(rule)
+    return rules

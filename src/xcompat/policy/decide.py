@@ -1,0 +1,184 @@
+"""From a report to a policy: the least change that works."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from xcompat.catalog import LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
+from xcompat.detection.model import Device
+from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
+from xcompat.policy.quirks import quirks
+from xcompat.policy.settings import STOCK, Settings
+from xcompat.probing.results import BROKEN, FAULTS, STATUS_WORDS, Report, Result
+from xcompat.text import listing
+
+Subject = tuple[str, str, str]
+"""device, op, dtype"""
+_FUSED = ("cudnn", "flash", "efficient")
+
+
+def decide(
+    report: Report,
+    settings: Settings | None = None,
+    stored: Sequence[Decision] = (),
+    too_late: Collection[str] = (),
+) -> Policy:
+    """`stored` are learned and tuned decisions. `too_late` names repairs that this process can no longer make."""
+    settings = settings or Settings()
+    kept = [trial for trial in report.trials if trial.kept]
+    repaired = report.repaired is not None and all(
+        settings.repairs.get(trial.id, True) and trial.id not in too_late for trial in kept
+    )
+    found, devices = report.results, report.environment.devices
+    if repaired and report.repaired is not None:
+        found, devices = report.repaired.results, report.repaired.devices
+    results: dict[Subject, list[Result]] = defaultdict(list)
+    for result in found:
+        results[result.device, result.op, result.dtype].append(result)
+    probed = [device for device in devices if device.id in {subject[0] for subject in results}]
+    runtime = probed[0].runtime if probed else report.environment.runtime
+
+    verified: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for (device, op, dtype), listed in results.items():
+        verified[device][f"{op} {dtype}"] = _usable(listed)
+    failed = {
+        check.subject[:3]: check
+        for check in report.checks
+        if check.status in BROKEN and repaired == bool(kept)
+    }
+    decisions = {
+        subject: decision
+        for subject, listed in results.items()
+        if (decision := _decision(subject, listed, runtime, failed.get(subject)))
+    }
+    overrides = _overrides(settings, results, runtime)
+    whole_machine = len(probed) == sum(
+        device.id is not None and device.runtime == runtime for device in devices
+    )
+    flags = {flag.name: flag for flag in _flags(found, overrides.values(), runtime)} if whole_machine else {}
+    flags |= {name: Flag(name, bool(value), "your settings say so") for name, value in settings.flags.items()}
+    return Policy(
+        runtime,
+        (*(decisions | overrides).values(), *(each for each in stored if each.device in verified)),
+        tuple(flag for flag in flags.values() if settings.flags.get(flag.name, True) is not None),
+        tuple(Repair(trial.id, trial.setup, trial.reason) for trial in kept if repaired),
+        tuple(guard for device in probed for guard in _guards(report, device, settings)),
+        tuple(_advice(report, found, settings, runtime, too_late)),
+        dict(verified),
+        settings.options.get("keep_library_on", False),
+    )
+
+
+def _usable(results: list[Result]) -> tuple[str, ...]:
+    """A slow route is still better than none."""
+    return tuple(result.route for status in ("ok", "slow") for result in results if result.status == status)
+
+
+def _is_stalled(result: Result) -> bool:
+    """Not a fault to store, but the app should not meet it either."""
+    return result.status == "inconclusive" and result.detail.startswith("still compiling")
+
+
+def _decision(
+    subject: Subject, results: list[Result], runtime: str, failed_check: Result | None
+) -> Decision | None:
+    op = subject[1]
+    builtin = {route.name for route in routes_of(op, runtime) if route.builtin}
+    faults = [
+        each for each in results if each.route in builtin and (each.status in FAULTS or _is_stalled(each))
+    ]
+    avoid, routes = tuple(fault.route for fault in faults), _usable(results)
+    reasons = [f"{route_words(op, fault.route)} {STATUS_WORDS[fault.status]}" for fault in faults]
+    if failed_check is not None:
+        reasons.append(f"the call {STATUS_WORDS[failed_check.status]} even with its routes in place")
+        return Decision(*subject, avoid, (), listing(reasons))
+    if not routes and any(each.status == "inconclusive" for each in results):
+        return None
+    if faults:
+        return Decision(*subject, avoid, routes, listing(reasons))
+    if op.startswith("sdpa") and runtime != "cpu" and "math" in routes and not set(routes) & set(_FUSED):
+        unsure = any(each.status == "inconclusive" for each in results)
+        reason = "this card has no fast attention, and math attention needs much memory"
+        return None if unsure else Decision(*subject, (), routes, reason)
+    return None
+
+
+def _overrides(
+    settings: Settings, results: dict[Subject, list[Result]], runtime: str
+) -> dict[Subject, Decision]:
+    overrides = {}
+    for setting in settings.routes:
+        chosen = LIBRARY_ROUTES[runtime] if setting.route == LIBRARY else setting.route
+        for subject, listed in results.items():
+            device, op, dtype = subject
+            if (
+                op not in setting.ops
+                or setting.dtype not in (None, dtype)
+                or setting.device not in (None, device)
+            ):
+                continue
+            known = routes_of(op, runtime)
+            if chosen == STOCK:
+                overrides[subject] = Decision(*subject, (), (STOCK,), "your settings say so", "user")
+            elif any(route.name == chosen for route in known):
+                avoid = tuple(route.name for route in known if route.builtin and route.name != chosen)
+                routes = (chosen, *(route for route in _usable(listed) if route != chosen))
+                overrides[subject] = Decision(*subject, avoid, routes, "your settings say so", "user")
+    return overrides
+
+
+def _flags(results: Sequence[Result], overrides: Collection[Decision], runtime: str) -> Iterator[Flag]:
+    """A flag is exactly the remedy where nothing that it governs works."""
+    library = LIBRARY_ROUTES[runtime]
+    switches = {"onednn.enabled" if runtime == "cpu" else "cudnn.enabled": (library, False)}
+    switches |= {f"sdpa.{route}": (route, True) for route in _FUSED}
+    for name, (route, attention) in switches.items():
+        statuses = {
+            each.status for each in results if each.route == route and each.op.startswith("sdpa") == attention
+        }
+        wanted = any(
+            each.routes[0] in (route, STOCK) and each.op.startswith("sdpa") == attention for each in overrides
+        )
+        if statuses & BROKEN and statuses <= BROKEN | {"unsupported"} and not wanted:
+            yield Flag(name, False, f"nothing works on {route_words('sdpa' if attention else '', route)}")
+
+
+def _guards(report: Report, device: Device, settings: Settings) -> Iterator[ActiveGuard]:
+    version = report.environment.torch.version if report.environment.torch else "2.1"
+    witnessed = {each.quirk: each.status for each in report.witnesses if each.device == device.id}
+    for quirk in quirks():
+        seen = witnessed.get(quirk.id)
+        if quirk.id in settings.guards:
+            active, reason = settings.guards[quirk.id], "your settings say so"
+        elif seen == "ok" or seen in BROKEN:
+            active, reason = seen != "ok", f"{quirk.problem} (seen here)"
+        else:
+            active, reason = quirk.concerns(device) and quirk.is_expected_in(version), quirk.problem
+        if active:
+            yield ActiveGuard(quirk.id, device.id or "cpu", quirk.routes, reason)
+
+
+def _advice(
+    report: Report, results: Sequence[Result], settings: Settings, runtime: str, too_late: Collection[str]
+) -> Iterator[str]:
+    for trial in report.trials:
+        if trial.kept and trial.id in too_late and settings.repairs.get(trial.id, True):
+            from xcompat.fixes import set_commands
+
+            yield (
+                f"It is too late for a better remedy ({trial.reason}). Call xcompat.configure() before `import torch`, "
+                f"start the app with `xcompat run`, or first type {set_commands(trial.setup.variables, report.environment.os)}."
+            )
+    for setting in settings.routes:
+        names = {route.name for op in setting.ops for route in routes_of(op, runtime)}
+        if setting.route not in (*names, STOCK, LIBRARY):
+            yield f"Your settings name the route {setting.route!r}, which this machine does not have."
+    if unsure := [result for result in results if result.status == "inconclusive"]:
+        kinds = listing(list(dict.fromkeys(OPS[result.op].words for result in unsure))[:3])
+        yield f"Some tests, such as {kinds}, gave no verdict ({unsure[0].detail}). They will be tried again next time."
+
+
+def with_advice(policy: Policy, advice: Sequence[str]) -> Policy:
+    return replace(policy, advice=tuple(dict.fromkeys((*advice, *policy.advice))))

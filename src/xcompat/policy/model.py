@@ -1,0 +1,69 @@
+"""What xcompat will change, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xcompat.probing.results import Setup
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A call that torch would run on a route in `avoid` takes the first of `routes` that suits it."""
+
+    device: str
+    op: str
+    dtype: str
+    avoid: tuple[str, ...]
+    routes: tuple[str, ...]
+    """Empty if nothing works."""
+    reason: str
+    source: Literal["probe", "user", "learned", "tuned"] = "probe"
+    only: str | None = None
+    """Limits it to one `Call.signature()` or `Call.size_class()`."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    value: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Repair:
+    id: str
+    setup: Setup
+    reason: str
+
+
+@dataclass(frozen=True)
+class ActiveGuard:
+    id: str
+    device: str
+    routes: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Policy:
+    runtime: str = "cpu"
+    decisions: tuple[Decision, ...] = ()
+    flags: tuple[Flag, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+    guards: tuple[ActiveGuard, ...] = ()
+    advice: tuple[str, ...] = ()
+    verified: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+    """For each device and 'op dtype', the routes that were seen to work, best first."""
+    keep_library_on: bool = False
+
+    @property
+    def stranded(self) -> tuple[Decision, ...]:
+        """The ops that have no working route."""
+        return tuple(decision for decision in self.decisions if not decision.routes)
+
+    def __str__(self) -> str:
+        from xcompat.policy.wording import describe
+
+        return "\n".join(describe(self))

@@ -1,0 +1,177 @@
+"""The user's overrides, from xcompat.ini or from arguments."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xcompat.catalog import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, routes_of
+from xcompat.errors import UsageError
+from xcompat.text import decode, shorten
+
+STOCK = "stock"
+"""The route that leaves an op to torch."""
+FILE_NAME = "xcompat.ini"
+_LARGEST_FILE = 1 << 20
+_SECTIONS = ("routes", "guards", "repairs", "flags", "options")
+_OPTIONS = ("keep_library_on", "tuned")
+_SWITCHES = dict.fromkeys(("on", "yes", "true", "1"), True) | dict.fromkeys(
+    ("off", "no", "false", "0"), False
+)
+_DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"} | {name: name for name in DTYPES}
+
+
+@dataclass(frozen=True)
+class RouteSetting:
+    ops: tuple[str, ...]
+    route: str
+    dtype: str | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    routes: tuple[RouteSetting, ...] = ()
+    """Later ones win."""
+    guards: dict[str, bool] = field(default_factory=dict)
+    repairs: dict[str, bool] = field(default_factory=dict)
+    flags: dict[str, bool | None] = field(default_factory=dict)
+    """None leaves a flag as it is."""
+    options: dict[str, bool] = field(default_factory=dict)
+
+    def plus(self, other: Settings) -> Settings:
+        return Settings(
+            self.routes + other.routes,
+            self.guards | other.guards,
+            self.repairs | other.repairs,
+            self.flags | other.flags,
+            self.options | other.options,
+        )
+
+
+def _one_of(word: str, known: Collection[str], what: str) -> str:
+    if word not in known:
+        import difflib
+
+        close = difflib.get_close_matches(word, known, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
+        raise UsageError(f"{shorten(word, 60)!r} is not {what}. {hint}")
+    return word
+
+
+def _switch(value: object) -> bool:
+    return _SWITCHES[_one_of(str(value).lower(), _SWITCHES, "on or off")]
+
+
+def _route_names(op: str) -> set[str]:
+    names = {route.name for runtime in LIBRARY_ROUTES for route in routes_of(op, runtime)}
+    return names | {STOCK} | ({LIBRARY} if any(route.name == LIBRARY for route in OPS[op].routes) else set())
+
+
+def _route_setting(subject: str, route: str) -> RouteSetting:
+    pattern, *limits = subject.split() or [""]
+    ops = [
+        name
+        for name, op in OPS.items()
+        if any(fnmatch.fnmatchcase(each, pattern) for each in (name, op.follows or name))
+    ]
+    if not ops:
+        _one_of(pattern, OPS, "an op")
+    _one_of(route, set().union(*map(_route_names, ops)), f"a route of {pattern}")
+    devices = [word for word in limits if re.fullmatch(r"cpu|cuda:\d+", word)]
+    dtypes = [
+        _DTYPE_NAMES[_one_of(word, _DTYPE_NAMES, "a dtype or a device")]
+        for word in limits
+        if word not in devices
+    ]
+    if len(devices) > 1 or len(dtypes) > 1:
+        raise UsageError(f"{shorten(subject, 60)!r} names several dtypes or devices. Give each its own line.")
+    having = tuple(op for op in ops if route in _route_names(op))
+    return RouteSetting(having, route, next(iter(dtypes), None), next(iter(devices), None))
+
+
+def entry(section: str, name: str, value: object) -> Settings:
+    """The settings that one line, or one item of an argument, stands for."""
+    name, word = str(name).strip().lower(), str(value).strip().lower()
+    if section == "routes":
+        return Settings(routes=(_route_setting(name, word),))
+    if section == "guards":
+        from xcompat.policy.quirks import quirks
+
+        ids = [quirk.id for quirk in quirks()]
+        return Settings(
+            guards=dict.fromkeys(fnmatch.filter(ids, name) or [_one_of(name, ids, "a guard")], _switch(word))
+        )
+    if section == "repairs":
+        from xcompat.probing.repairs import candidates
+
+        ids = [candidate.id for candidate in candidates()]
+        return Settings(
+            repairs=dict.fromkeys(
+                fnmatch.filter(ids, name) or [_one_of(name, ids, "a repair")], _switch(word)
+            )
+        )
+    if section == "flags":
+        return Settings(
+            flags={_one_of(name, FLAGS, "a flag"): None if word in (STOCK, "none") else _switch(word)}
+        )
+    return Settings(options={_one_of(name, _OPTIONS, "an option"): _switch(word)})
+
+
+def from_arguments(**sections: Mapping[str, object] | None) -> Settings:
+    settings = Settings()
+    for section, items in sections.items():
+        if not isinstance(items, Mapping | None):
+            raise UsageError(f"`{section}` must be a dict of names and values, not {type(items).__name__}.")
+        for name, value in (items or {}).items():
+            settings = settings.plus(entry(section, name, value))
+    return settings
+
+
+def parse(text: str, origin: str) -> Settings:
+    """configparser would refuse repeated lines, join indented ones, and not say which line holds a bad value."""
+    settings, section = Settings(), None
+    for number, raw in enumerate(text.splitlines(), 1):
+        line = re.sub(
+            "[\"'\u2018\u2019\u201c\u201d\ufeff\x1a]", "", re.split("[#;]", raw, maxsplit=1)[0]
+        ).strip()
+        try:
+            if heading := re.fullmatch(r"\[(.*)\]", line):
+                section = _one_of(heading[1].strip().lower(), _SECTIONS, "a section")
+            elif line:
+                name, equals, value = line.partition("=")
+                if not equals or section is None:
+                    raise UsageError("Write 'name = value' under a heading such as [routes].")
+                settings = settings.plus(entry(section, name, value))
+        except UsageError as problem:
+            raise UsageError(f"{origin}, line {number}: {problem}") from None
+    return settings
+
+
+def default_path() -> Path:
+    import platformdirs
+
+    return Path(platformdirs.user_config_dir("xcompat", appauthor=False), FILE_NAME)
+
+
+def load(path: str | os.PathLike[str] | None = None) -> Settings:
+    """From `path`, or XCOMPAT_SETTINGS, or else xcompat.ini in the current or the user's settings folder."""
+    chosen = path or os.environ.get("XCOMPAT_SETTINGS", "").strip('"')
+    places = [] if chosen else [Path(FILE_NAME), default_path()]
+    # Notepad adds .txt, and Explorer hides that it did.
+    usual = (each for place in places for each in (place, Path(f"{place}.txt")) if os.path.isfile(each))
+    file = Path(chosen).expanduser() if chosen else next(usual, None)
+    if file is None:
+        return Settings()
+    try:
+        with open(file, "rb") as stream:
+            data = stream.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the settings file {file}: {error.strerror}. Check its path.") from None
+    if len(data) > _LARGEST_FILE:
+        raise UsageError(f"{file} is over 1 MB, so it is not a settings file. Check its path.")
+    return parse(decode(data), str(file))

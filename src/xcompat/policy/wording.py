@@ -1,0 +1,115 @@
+"""A policy in plain words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from xcompat.catalog import DTYPES, OPS, route_words
+from xcompat.policy.model import Decision, Policy
+from xcompat.policy.settings import STOCK
+from xcompat.probing.results import FAULTS, Descriptor, Result
+from xcompat.text import listing, printable
+
+_DESCRIPTOR_WORDS = {"crash": "aborts", "hang": "hangs", "unsupported": "is refused"}
+
+
+def op_names(ops: Iterable[str]) -> str:
+    """'conv1d', 'conv2d' and 'conv3d' become 'conv1d/2d/3d'."""
+    variants: dict[str, list[str]] = defaultdict(list)
+    for op in ops:
+        variants[OPS[op].kind].append(op)
+    names = []
+    for same_kind in variants.values():
+        first, *others = sorted(same_kind)
+        stem, backward, part = first.partition("_backward")
+        names.append(
+            "/".join([stem, *(other.partition("_backward")[0][-2:] for other in others)]) + backward + part
+        )
+    return ", ".join(names)
+
+
+def _remedy(decision: Decision) -> str:
+    if not decision.routes:
+        return "No route works."
+    if decision.routes == (STOCK,):
+        return "It is left to torch."
+    if not decision.avoid:
+        return "Large calls run in chunks."
+    return f"It now uses {route_words(decision.op, decision.routes[0])}."
+
+
+def _decision_lines(policy: Policy) -> list[str]:
+    dtypes: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for each in policy.decisions:
+        if each.source != "tuned":
+            dtypes[each.device, each.op, each.reason, _remedy(each)].append(each.dtype)
+    ops: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for (device, op, reason, remedy), listed in dtypes.items():
+        where = f" on {device}" if len(policy.verified) > 1 else ""
+        limits = "" if len(set(listed)) == len(DTYPES) else f" in {listing(list(dict.fromkeys(listed)))}"
+        ops[OPS[op].words, limits + where, reason, remedy].append(op)
+    return [
+        f"{words[0].upper()}{words[1:]} ({op_names(names)}){limits}: {reason}. {remedy}"
+        for (words, limits, reason, remedy), names in ops.items()
+    ]
+
+
+def changes(policy: Policy) -> list[str]:
+    """One line for each thing that differs from stock torch because of this machine."""
+    lines = []
+    for repair in policy.repairs:
+        setup = repair.setup
+        done = [f"{name}={value}" for name, value in {**setup.variables, **setup.flags}.items()]
+        lines.append(f"Repair {repair.id} ({listing(done) or 'a library loaded early'}): {repair.reason}.")
+    lines += _decision_lines(policy)
+    lines += [f"Flag {flag.name} is {'on' if flag.value else 'off'}: {flag.reason}." for flag in policy.flags]
+    return [printable(line) for line in (*lines, *policy.advice)]
+
+
+def summary(policy: Policy) -> str:
+    def count(number: int, thing: str) -> list[str]:
+        return [f"{number} {thing}{'s' * (number > 1)}"] if number else []
+
+    rerouted = {
+        each.op for each in policy.decisions if each.source != "tuned" and each.routes not in ((), (STOCK,))
+    }
+    parts = [
+        *(f"{words} rerouted" for words in count(len(rerouted), "op")),
+        *(
+            f"{words} with no working route"
+            for words in count(len({each.op for each in policy.stranded}), "op")
+        ),
+        *(f"{words} made" for words in count(len(policy.repairs), "repair")),
+    ] or ["nothing needs rerouting"]
+    parts += count(sum(each.source == "tuned" for each in policy.decisions), "tuned choice")
+    parts += [f"{words} on" for words in count(len({guard.id for guard in policy.guards}), "guard")]
+    return f"{policy.runtime}: {', '.join(parts)}."
+
+
+def describe(policy: Policy) -> list[str]:
+    tuned = [
+        f"Tuned {each.op} in {each.dtype} ({each.only}): {each.reason}."
+        for each in policy.decisions
+        if each.source == "tuned"
+    ]
+    guards = dict.fromkeys(f"Guard {guard.id}: {guard.reason}." for guard in policy.guards)
+    return [summary(policy), *changes(policy), *map(printable, tuned), *guards]
+
+
+def census_lines(census: Sequence[Descriptor], results: Sequence[Result]) -> list[str]:
+    """The descriptors that explain a fault. A healthy library refuses some too."""
+    faulty = {OPS[result.op].kind: OPS[result.op].words for result in results if result.status in FAULTS}
+    lines = []
+    for descriptor in census:
+        needers = [faulty[kind] for kind in descriptor.needed_by if kind in faulty]
+        if needers and descriptor.status in _DESCRIPTOR_WORDS:
+            library = "MIOpen" if descriptor.api == "miopen" else "cuDNN"
+            name = (
+                descriptor.name if descriptor.number is None else f"{descriptor.number}, {descriptor.name},"
+            )
+            verb = "needs" if len(needers) == 1 else "need"
+            lines.append(
+                f"{library}'s descriptor {name} {_DESCRIPTOR_WORDS[descriptor.status]}; {listing(needers)} {verb} it."
+            )
+    return lines

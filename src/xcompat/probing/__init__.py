@@ -1,0 +1,1 @@
+"""The cases, the supervisor that outlives the worker, and the cache. Nothing here imports torch."""

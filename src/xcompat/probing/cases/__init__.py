@@ -1,0 +1,25 @@
+"""The calls that the probe makes: the apps' kinds of call, at small sizes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from xcompat.calls import Call
+from xcompat.catalog import OPS
+from xcompat.detection.model import Device
+from xcompat.probing.cases import attention, convolution, neighbours
+from xcompat.probing.cases.building import with_gradients
+
+
+def cases_for(op: str, dtype: str, device: Device) -> dict[str, Call]:
+    """By name, the most common kind of call first."""
+    forward = OPS[op].follows or op
+    if op.startswith("conv"):
+        cases = convolution.cases(op, dtype, device.name)
+    elif forward == "sdpa":
+        cases = attention.cases(dtype)
+    else:
+        cases = neighbours.CASES[forward](dtype)
+    if forward != op:
+        cases = {name: with_gradients(call) for name, call in cases.items()}
+    return {name: replace(call, device=device.id or "cpu") for name, call in cases.items()}

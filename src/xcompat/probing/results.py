@@ -1,0 +1,130 @@
+"""What a probe found."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xcompat.detection.model import Device, Environment
+
+Status = Literal["ok", "unsupported", "error", "crash", "hang", "wrong", "slow", "inconclusive"]
+BROKEN = frozenset({"error", "crash", "hang", "wrong"})
+FAULTS = BROKEN | {"slow"}
+STATUS_WORDS = {
+    "ok": "works",
+    "unsupported": "is not available",
+    "error": "fails",
+    "crash": "crashes",
+    "hang": "hangs",
+    "wrong": "gives wrong values",
+    "slow": "is far too slow",
+    "inconclusive": "could not be tested",
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    """The verdict on one route of one op in one dtype, over all of its cases."""
+
+    op: str
+    route: str
+    dtype: str
+    status: Status
+    device: str = "cpu"
+    case: str = ""
+    """The case that showed the fault."""
+    detail: str = ""
+    stderr: str = ""
+    inferred: bool = False
+    """Not run, because a related result had already settled it."""
+    seconds: float | None = None
+    """The time of one call of the first case, once warm."""
+    error: float | None = None
+    """The largest difference from float64, relative to the largest right value."""
+
+    @property
+    def subject(self) -> tuple[str, str, str, str]:
+        return self.device, self.op, self.dtype, self.route
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """Whether the loaded library can create one kind of descriptor."""
+
+    api: Literal["cudnn-backend", "cudnn-legacy", "miopen"]
+    name: str
+    status: Status
+    number: int | None = None
+    needed_by: tuple[str, ...] = ()
+    """Kinds of op."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A change to the process that may repair a fault."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    preload: tuple[str, ...] = ()
+    flags: dict[str, bool] = field(default_factory=dict)
+
+    def plus(self, other: Setup) -> Setup:
+        return Setup(self.variables | other.variables, self.preload + other.preload, self.flags | other.flags)
+
+
+@dataclass(frozen=True)
+class Trial:
+    id: str
+    setup: Setup
+    kept: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """All cases on all chosen devices, under one setup."""
+
+    devices: tuple[Device, ...]
+    results: tuple[Result, ...]
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The outcome of a call that is known to go wrong on some stacks."""
+
+    quirk: str
+    device: str
+    status: Status
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    environment: Environment
+    results: tuple[Result, ...]
+    """On the stack as it was found."""
+    census: tuple[Descriptor, ...] = ()
+    trials: tuple[Trial, ...] = ()
+    repaired: Sweep | None = None
+    """With the kept trials applied."""
+    witnesses: tuple[Witness, ...] = ()
+    checks: tuple[Result, ...] = ()
+    """The whole policy, installed in the worker; their route is 'policy'."""
+    full: bool = False
+    finished: bool = True
+    seconds: float = 0.0
+
+    @property
+    def setup(self) -> Setup:
+        """The kept repairs together."""
+        return functools.reduce(Setup.plus, (trial.setup for trial in self.trials if trial.kept), Setup())
+
+    @property
+    def final_results(self) -> tuple[Result, ...]:
+        return self.repaired.results if self.repaired else self.results
+
+    @property
+    def settled(self) -> bool:
+        """Whether probing again would add nothing."""
+        return self.finished and all(result.status != "inconclusive" for result in self.final_results)

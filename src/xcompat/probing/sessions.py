@@ -1,0 +1,76 @@
+"""A live worker, and the devices that it sees."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import defaultdict
+
+from xcompat.catalog import OPS
+from xcompat.detection.loaded import loaded_libraries
+from xcompat.detection.model import Device, TorchView
+from xcompat.errors import UsageError, XcompatError
+from xcompat.probing.supervisor import StartFailed
+from xcompat.probing.tasks import TorchWorker
+from xcompat.records import from_json
+
+_DECISIVE_LIBRARIES = ("cuda-driver", "cudnn", "cublas", "hip", "miopen")
+
+
+class Session:
+    def __init__(self, worker: TorchWorker, wanted: str | None) -> None:
+        reply = worker.run(worker.describe(with_gpus=wanted != "cpu"), worker.start_timeout)
+        if reply["status"] != "ok":
+            raise StartFailed(reply)
+        self.worker = worker
+        self.view = from_json(TorchView, reply["view"])
+        self.ops = [op for op in OPS if op != "nms" or reply["torchvision"]]
+        self.devices = tuple(
+            each
+            for each in self.view.devices
+            if (each.id or "").partition(":")[0] == wanted or wanted in (None, each.id)
+        )
+        if not self.devices:
+            seen = ", ".join(f"{each.id} ({each.name})" for each in self.view.devices)
+            raise UsageError(f"torch has no device {wanted}; it has {seen}. `xcompat detect` may say why.")
+
+    def models(self) -> list[tuple[Device, list[Device]]]:
+        """One device of each model, with its twins."""
+        same: dict[tuple[object, ...], list[Device]] = defaultdict(list)
+        for device in self.devices:
+            same[device.name, device.architecture].append(device)
+        return [(first, twins) for first, *twins in same.values()]
+
+
+def _devices_here() -> list[str]:
+    """Their names, if this process has started the GPU and so can say without side effects."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return []
+    return [cuda.get_device_name(index) for index in range(cuda.device_count())]
+
+
+def reject_another_stack(view: TorchView) -> None:
+    """Verdicts on another device or library than the app's own would be worse than none."""
+    names, seen = _devices_here(), [device.name for device in view.devices if device.id != "cpu"]
+    differences = (
+        [f"the app uses {', '.join(names)}, but the probe got {', '.join(seen)}"]
+        if names and seen and names != seen
+        else []
+    )
+    for name in _DECISIVE_LIBRARIES:
+        ours, theirs = (
+            {
+                os.path.normcase(os.path.realpath(each.path))
+                for each in libraries
+                if each.name == name and each.path
+            }
+            for libraries in (loaded_libraries(), view.libraries)
+        )
+        if ours and theirs and not ours & theirs:
+            differences.append(f"the app has loaded {min(ours)}, but the probe got {min(theirs)}")
+    if differences:
+        raise XcompatError(
+            f"The probe's result is not used: {differences[0]}. Start the app with `xcompat run`, "
+            "or call xcompat.configure() before it changes its devices or libraries."
+        )

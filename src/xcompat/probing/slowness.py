@@ -1,0 +1,102 @@
+"""Routes that are right but ruinous: ten times slower or hungrier than another that works."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from xcompat.calls import Call
+from xcompat.catalog import OPS, route_words
+from xcompat.children.inside import Message
+from xcompat.detection.model import Device
+from xcompat.probing import tasks
+from xcompat.probing.cases import cases_for
+from xcompat.probing.cases.convolution import timed_case
+from xcompat.probing.results import Result
+from xcompat.probing.tasks import TorchWorker
+
+Key = tuple[str, str, str]
+"""op, dtype, route"""
+
+_RATIO = 10
+_ROUNDS, _NEW_SHAPES = 5, 3
+_WORDS = {"steady": "a call", "new_shape": "each new shape", "peak": "a call"}
+
+
+def _floors(op: str, runtime: str) -> dict[str, float]:
+    """Below these, a ratio is noise or the usual price of a library. docs/probe.md gives the reasons."""
+    plans = 2.0 if op.startswith("sdpa") else 0.04
+    return {
+        "steady": 0.01 if runtime == "cpu" else 0.002,
+        "new_shape": 5.0 if runtime in ("rocm", "zluda") else plans,
+        "peak": 256 << 20,
+    }
+
+
+def _least(reading: float | list[float]) -> float:
+    """One-time compilation and other programs only ever add to a reading."""
+    return min(reading, default=0) if isinstance(reading, list) else reading
+
+
+def ruinous(times: Mapping[str, Message], floors: Mapping[str, float], op: str) -> dict[str, str]:
+    """For each route that loses a race by the ratio, the words that say so."""
+    losers = {}
+    for measure, floor in floors.items():
+        readings = {route: _least(each[measure]) for route, each in times.items()}
+        best = min(readings, key=lambda route: readings[route])
+        unit, size = ("MiB", 1 << 20) if measure == "peak" else ("ms", 1e-3)
+        for route, reading in readings.items():
+            if reading > max(floor, _RATIO * readings[best]) and route not in losers:
+                losers[route] = (
+                    f"{_WORDS[measure]} takes {reading / size:.0f} {unit}, "
+                    f"against {readings[best] / size:.2g} {unit} with {route_words(op, best)}"
+                )
+    return losers
+
+
+def _suspect_call(worker: TorchWorker, device: Device, key: Key, replies: list[Message]) -> Call | None:
+    op, dtype, route = key
+    floors = _floors(op, device.runtime)
+    pairs = zip(cases_for(op, dtype, device).values(), replies, strict=False)
+    own = [(call, reply) for call, reply in pairs if reply["status"] == "ok" and reply["taken"] == route]
+    for measure, field in (("steady", "seconds"), ("new_shape", "first")):
+        if own and min(reply[field] for _, reply in own) > floors[measure]:
+            return own[0][0]
+    large = timed_case(op, dtype) if device.runtime != "cpu" and own and replies[0] is own[0][1] else None
+    if large is None:
+        return None
+    large = replace(large, device=device.id or "cpu")
+    alone = worker.run(tasks.task("race", call=large, routes=None, rounds=2)).get("times", {}).get(route)
+    return large if alone and any(_least(alone[measure]) > floors[measure] for measure in floors) else None
+
+
+def _losers(
+    worker: TorchWorker, call: Call, routes: list[str], floors: Mapping[str, float]
+) -> dict[str, str]:
+    race = tasks.task("race", call=call, routes=routes, rounds=_ROUNDS, new_shapes=_NEW_SHAPES)
+    reply = worker.run(race, worker.timeout * 4)
+    losers = ruinous(reply["times"], floors, call.op) if reply.get("times") else {}
+    return losers if reply.get("taken") in losers else {}
+
+
+def find(
+    worker: TorchWorker, device: Device, results: Mapping[Key, Result], replies: Mapping[Key, list[Message]]
+) -> dict[Key, Result]:
+    """The results to replace. Only the route that torch takes by itself is worth a race."""
+    slow: dict[Key, Result] = {}
+    for key, result in results.items():
+        op, dtype, _ = key
+        if result.status != "ok" or key in slow or not OPS[op].kind.startswith(("conv", "sdpa")):
+            continue
+        call = _suspect_call(worker, device, key, replies.get(key, []))
+        if call is None:
+            continue
+        routes = [
+            each.route for other, each in results.items() if other[:2] == key[:2] and each.status == "ok"
+        ]
+        floors = _floors(op, device.runtime)
+        first = _losers(worker, call, routes, floors)
+        for route, words in (_losers(worker, call, routes, floors) if first else {}).items():
+            if route in first:
+                slow[op, dtype, route] = replace(results[op, dtype, route], status="slow", detail=words)
+    return slow

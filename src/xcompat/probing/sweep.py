@@ -1,0 +1,230 @@
+"""Every op on every route of one device, in an order that keeps deaths few."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from xcompat.calls import Call
+from xcompat.catalog import DTYPES, LIBRARY_ROUTES, OPS, Route, route_words, routes_of
+from xcompat.children.inside import Message
+from xcompat.detection.model import Device
+from xcompat.probing import slowness, tasks
+from xcompat.probing.cases import cases_for
+from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Result, Status
+from xcompat.probing.tasks import TorchWorker
+
+_DEATHS_OF_A_FAMILY = 3
+_DEATHS_WITHOUT_ANY_SUCCESS = 12
+_STDERR_KEPT = 4000
+
+
+class Group(NamedTuple):
+    """The cases that share one verdict."""
+
+    op: str
+    dtype: str
+    route: Route
+
+    @property
+    def family(self) -> tuple[str, str]:
+        return OPS[self.op].kind, self.route.name
+
+    @property
+    def builds_kernels(self) -> bool:
+        """cuDNN compiles each attention shape on one processor core, so these run side by side."""
+        return self.op.startswith("sdpa") and self.route.name == "cudnn"
+
+
+def _spread(group: Group) -> tuple[int, int]:
+    """A family's first three groups differ in both dimensions and dtype, so they speak for the rest."""
+    dims = next((index for index, mark in enumerate(("2d", "1d", "3d")) if mark in group.op), 0)
+    return (DTYPES.index(group.dtype) - dims) % len(DTYPES), dims
+
+
+def summarize(
+    op: str, dtype: str, route: str, device: str, replies: Iterable[tuple[str, Message]]
+) -> tuple[Result, list[Message]]:
+    """The verdict over some cases, and their replies. It stops at the first that is not in order."""
+    seen = []
+    for name, reply in replies:
+        seen.append(reply)
+        if reply["status"] not in ("ok", "unsupported"):
+            stderr = reply.get("stderr", "")[:_STDERR_KEPT]
+            return Result(op, route, dtype, reply["status"], device, name, reply["detail"], stderr), seen
+    ran = [reply for reply in seen if reply["status"] == "ok"]
+    if not ran:
+        return Result(
+            op, route, dtype, "unsupported", device, detail=seen[0].get("detail", "") if seen else ""
+        ), seen
+    error = float(f"{max(reply['error'] for reply in ran):.2g}")
+    return Result(op, route, dtype, "ok", device, seconds=round(ran[0]["seconds"], 6), error=error), seen
+
+
+class DeviceSweep:
+    def __init__(
+        self,
+        worker: TorchWorker,
+        device: Device,
+        ops: Collection[str],
+        census: Sequence[Descriptor] = (),
+        known: Iterable[Result] = (),
+        on_result: Callable[[Result, int, int], None] | None = None,
+    ) -> None:
+        self._worker, self._device, self._on_result = worker, device, on_result
+        self._id = device.id or "cpu"
+        self._library = LIBRARY_ROUTES[device.runtime]
+        self._cases: Callable[[str, str], dict[str, Call]] = functools.cache(
+            lambda *of: cases_for(*of, device)
+        )
+        self._groups = [
+            Group(op, dtype, route)
+            for op in OPS
+            for dtype in DTYPES
+            if op in ops and self._cases(op, dtype)
+            for route in routes_of(op, device.runtime)
+        ]
+        self._fatal_descriptors = [
+            each for each in census if each.status in ("crash", "hang") and each.needed_by
+        ]
+        self._known = {result.subject: result for result in known if result.status != "inconclusive"}
+        self._results: dict[tuple[str, str, str], Result] = {}
+        self._replies: dict[tuple[str, str, str], list[Message]] = {}
+        self._tickets: dict[tuple[Group, str], int | None] = {}
+        self._deaths: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        self._living: set[tuple[str, str]] = set()
+        self._condemned: dict[tuple[str, str], Result] = {}
+        self._hopeless: Result | None = None
+
+    def run(self) -> list[Result]:
+        self._worker.use(self._device)
+        usual = sorted((group for group in self._groups if not group.route.last_resort), key=self._order)
+        suspects = [group for group in usual if self._descriptor_for(group)]
+        for group in suspects:  # They would take the work in the background down with them.
+            self._settle(group)
+        self._begin([group for group in usual if group.builds_kernels and group not in suspects])
+        for group in usual:
+            self._settle(group)
+        for group in self._groups:
+            if group.route.last_resort and self._lacks_a_route(group.op, group.dtype):
+                self._settle(group)
+        if self._hopeless is None:
+            self._results |= slowness.find(self._worker, self._device, self._results, self._replies)
+        keys = ((group.op, group.dtype, group.route.name) for group in self._groups)
+        return [self._results[key] for key in keys if key in self._results]
+
+    def only(self, op: str, dtype: str, route: str) -> Result:
+        self._worker.use(self._device)
+        return self._measure(Group(op, dtype, Route(route)))
+
+    def _order(self, group: Group) -> tuple[object, ...]:
+        op = OPS[group.op]
+        return (
+            group.builds_kernels,
+            not group.route.builtin,
+            bool(op.follows),
+            op.kind != "matmul",
+            _spread(group),
+        )
+
+    def _descriptor_for(self, group: Group) -> Descriptor | None:
+        kind, route = group.family
+        return next(
+            (each for each in self._fatal_descriptors if route == self._library and kind in each.needed_by),
+            None,
+        )
+
+    def _begin(self, groups: list[Group]) -> None:
+        if self._device.runtime != "cuda":  # Translation layers have enough to do with one thread.
+            return
+        for group in groups:
+            if (self._id, group.op, group.dtype, group.route.name) not in self._known and not self._hopeless:
+                for name, call in self._cases(group.op, group.dtype).items():
+                    ticket = self._tickets[group, name] = self._worker.begin(
+                        tasks.case(call, group.route.name)
+                    )
+                    if ticket is None:
+                        return
+
+    def _lacks_a_route(self, op: str, dtype: str) -> bool:
+        results = [result for key, result in self._results.items() if key[:2] == (op, dtype)]
+
+        def takes_every_case(result: Result) -> bool:
+            replies = self._replies.get((op, dtype, result.route), [])
+            return result.status == "ok" and all(reply["status"] == "ok" for reply in replies)
+
+        return any(result.status in BROKEN for result in results) and not any(map(takes_every_case, results))
+
+    def _settle(self, group: Group) -> None:
+        key = group.op, group.dtype, group.route.name
+        if key in self._results:
+            return
+        result = self._known.get((self._id, *key)) or self._infer(group) or self._measure(group)
+        self._results[key] = result
+        if self._on_result:
+            total = sum(not each.route.last_resort for each in self._groups)
+            self._on_result(result, min(len(self._results), total), total)
+
+    def _infer(self, group: Group) -> Result | None:
+        op, dtype, route = group
+        forward = self._results.get((OPS[op].follows or "", dtype, route.name))
+        cause = self._hopeless or self._condemned.get(group.family)
+        if cause is None and forward is not None and forward.status in BROKEN:
+            cause = forward
+        if cause is not None:
+            return Result(op, route.name, dtype, cause.status, self._id, detail=cause.detail, inferred=True)
+        base = self._results.get((route.needs or "", dtype, self._library))
+        if base is None or base.status == "ok":
+            return None
+        status: Status = "inconclusive" if base.status == "inconclusive" else "unsupported"
+        detail = f"needs {base.op} on {route_words(base.op, base.route)}, which {STATUS_WORDS[base.status]}"
+        return Result(op, route.name, dtype, status, self._id, detail=detail, inferred=True)
+
+    def _reply(self, group: Group, name: str, call: Call) -> Message:
+        early = self._worker.collect(self._tickets.pop((group, name), None))
+        if early is not None and early.get("status") in ("ok", "unsupported"):
+            return early
+        reply = self._worker.run(tasks.case(call, group.route.name))
+        if reply.get("at_start"):  # Once may be chance; twice is a start that makes no progress.
+            reply = self._worker.run(tasks.case(call, group.route.name))
+        # A kernel that was wrong once is faulty, however the second try went.
+        return early if early and early.get("status") == "wrong" and reply["status"] == "ok" else reply
+
+    def _measure(self, group: Group) -> Result:
+        op, dtype, route = group
+        replies = ((name, self._reply(group, name, call)) for name, call in self._cases(op, dtype).items())
+        result, seen = summarize(op, dtype, route.name, self._id, replies)
+        self._replies[op, dtype, route.name] = seen
+        if any(reply["status"] == "ok" for reply in seen):
+            self._living.add(group.family)
+        if seen[-1].get("at_start"):
+            result = self._hopeless = replace(
+                result, case="", detail=f"the device cannot start: {result.detail}"
+            )
+        elif seen[-1].get("ended") or seen[-1].get("dead"):
+            self._note_death(group, result)
+        return result
+
+    def _note_death(self, group: Group, result: Result) -> None:
+        deaths = self._deaths[group.family]
+        deaths.append(result)
+        descriptor = self._descriptor_for(group)
+        ops = {name for name, op in OPS.items() if op.kind == group.family[0]}
+        if descriptor is not None and descriptor.status == result.status:
+            self._condemned |= {(kind, self._library): result for kind in descriptor.needed_by}
+        elif (
+            group.family not in self._living
+            and len(deaths) >= _DEATHS_OF_A_FAMILY
+            and ops == {each.op for each in deaths}
+        ):
+            self._condemned[group.family] = result
+        if not self._living and sum(map(len, self._deaths.values())) >= _DEATHS_WITHOUT_ANY_SUCCESS:
+            self._hopeless = result
+
+
+def copies_for(results: Iterable[Result], device: Device) -> list[Result]:
+    """Identical cards on one driver share their verdicts."""
+    return [replace(result, device=device.id or "cpu", inferred=True, stderr="") for result in results]

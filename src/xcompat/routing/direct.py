@@ -1,0 +1,45 @@
+"""Calls that go straight to cuDNN's convolutions, as ComfyUI's Conv3d does, past torch's own choice."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor
+
+from xcompat.routing import private
+from xcompat.routing.kernels.conv import Conv
+from xcompat.routing.operation import dtype_name
+from xcompat.routing.router import Router
+from xcompat.routing.rules import Rules
+
+_rerouting = threading.local()
+
+
+def _kernel(original: private.Kernel, transposed: bool, router: Router, rules: Rules) -> private.Kernel:
+    def kernel(input: Tensor, weight: Tensor, padding: list[int], *rest: Any) -> Any:
+        op = f"conv{'_transpose' if transposed else ''}{weight.dim() - 2}d"
+        rule = rules.rule(str(input.device), op, dtype_name(input.dtype), None)
+        if "cudnn" not in rule.avoid or getattr(_rerouting, "active", False):
+            return original(input, weight, padding, *rest)
+        extra, stride, dilation, groups, benchmark, deterministic, tf32 = rest if transposed else ([0], *rest)
+        conv = Conv(input, weight, None, stride, padding, dilation, transposed, extra, groups)
+        conv = conv._replace(benchmark=benchmark, deterministic=deterministic, allow_tf32=tf32)
+        _rerouting.active = True
+        try:
+            return router.dispatch(router.operation.make(conv))
+        finally:
+            _rerouting.active = False
+
+    return kernel
+
+
+def intercept_direct_calls(router: Router, rules: Rules) -> Iterator[Callable[[], None]]:
+    """Yields the function that removes each interception. Needs torch 2.9, like the code that makes them."""
+    for suffix, transposed in (("", False), ("_transpose", True)):
+        function = f"aten::cudnn_convolution{suffix}"
+        if any(rules.always_avoids(f"conv{suffix}{dims}d", "cudnn") for dims in (2, 3)):
+            original = private.current_kernel(function, "cuda")
+            if original is not None:
+                yield private.override(function, "cuda", _kernel(original, transposed, router, rules))

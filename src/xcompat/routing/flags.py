@@ -1,0 +1,49 @@
+"""torch's process-wide flags: set, held against the app's resets, and restored."""
+
+from __future__ import annotations
+
+from xcompat.catalog import LIBRARY_ROUTES, ROUTE_WORDS
+from xcompat.policy.model import Policy
+from xcompat.routing import private
+from xcompat.text import say
+
+
+class Flags:
+    def __init__(self, policy: Policy) -> None:
+        self._wanted = {flag.name: flag.value for flag in policy.flags}
+        self._held = {name: value for repair in policy.repairs for name, value in repair.setup.flags.items()}
+        self._library = LIBRARY_ROUTES[policy.runtime]
+        self._switch = "onednn.enabled" if policy.runtime == "cpu" else "cudnn.enabled"
+        self._library_is_sound = self._wanted.get(self._switch, True) and any(
+            self._library in routes.get("conv2d float32", ()) for routes in policy.verified.values()
+        )
+        if policy.keep_library_on and self._library_is_sound:
+            self._held[self._switch] = True
+        self._before: dict[str, bool] = {}
+
+    def _set(self, name: str, value: bool) -> bool:
+        current = private.get_flag(name)
+        if current != value:
+            self._before.setdefault(name, current)
+            private.set_flag(name, value)
+        return current != value
+
+    def apply(self) -> None:
+        for name, value in (self._held | self._wanted).items():
+            self._set(name, value)
+
+    def hold(self) -> bool:
+        """Put back the flags that a repair or a setting needs; True if the app had changed one."""
+        changed = [self._set(name, value) for name, value in self._held.items()]
+        if self._library_is_sound and not private.get_flag(self._switch):
+            self._library_is_sound = False  # Say it once.
+            say(
+                f"The app has switched {ROUTE_WORDS[self._library]} off, but its convolutions work here. To switch "
+                "it back on, put 'keep_library_on = yes' under [options] in xcompat.ini."
+            )
+        return any(changed)
+
+    def restore(self) -> None:
+        for name, value in self._before.items():
+            private.set_flag(name, value)
+        self._before.clear()

@@ -1,0 +1,1 @@
+"""Replacement kernels: plain functions of tensors that change no state in torch."""

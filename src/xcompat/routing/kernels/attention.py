@@ -1,0 +1,227 @@
+"""Attention on a chosen backend, whatever the process-wide flags say, and in chunks of bounded memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from xcompat.routing import private
+from xcompat.routing.operation import needs_grad, spans
+
+ALIGNMENT = 16
+"""Fused kernels load this many bytes at once."""
+_BATCH_AND_HEADS = 2
+_HEADS, _ROWS = -3, -2
+
+
+class Attention(NamedTuple):
+    """The arguments of aten::scaled_dot_product_attention."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    mask: Tensor | None = None
+    dropout: float = 0.0
+    causal: bool = False
+    scale: float | None = None
+    gqa: bool = False
+
+    @property
+    def scaling(self) -> float:
+        return 1 / math.sqrt(max(self.query.shape[-1], 1)) if self.scale is None else self.scale
+
+    @property
+    def scores_shape(self) -> tuple[int, ...]:
+        shapes = [(*each.shape[:-3], 1) if self.gqa else each.shape[:-2] for each in (self.key, self.value)]
+        return *broadcast(self.query.shape[:-2], *shapes), self.query.shape[-2], self.key.shape[-2]
+
+
+RunAttention = Callable[[Attention], Tensor]
+
+
+def broadcast(*shapes: Any) -> list[int]:
+    """torch.broadcast_shapes would import sympy, which takes half a second."""
+    rank = max(map(len, shapes))
+    columns = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
+    result = []
+    for sizes in columns:
+        stretched = [size for size in sizes if size != 1]
+        if any(size != stretched[0] for size in stretched):
+            raise ValueError("the shapes do not broadcast")
+        result.append(stretched[0] if stretched else 1)
+    return result
+
+
+def compact(tensor: Tensor) -> Tensor:
+    """Undo `expand`, so that a copy stays as small as the original."""
+    for axis, stride in enumerate(tensor.stride()):
+        if stride == 0 and tensor.shape[axis] > 1 and not tensor.requires_grad:
+            tensor = tensor.narrow(axis, 0, 1)
+    return tensor
+
+
+def additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    if mask.dtype == dtype:
+        return mask
+    mask = compact(mask)
+    if mask.dtype == torch.bool:
+        return torch.where(mask, 0.0, torch.full((), -math.inf, dtype=dtype, device=mask.device))
+    if torch.finfo(dtype).bits < torch.finfo(mask.dtype).bits:
+        # Softmax ignores a shift of a whole row, and near zero the narrow type loses least.
+        mask = mask - mask.detach().amax(-1, keepdim=True).nan_to_num(0.0, 0.0, 0.0)
+    return mask.to(dtype)
+
+
+def aligned_mask(call: Attention) -> Tensor | None:
+    """The mask as fused kernels read it best: additive, 4D, and with whole, aligned rows."""
+    if call.mask is None:
+        return None
+    mask = compact(additive(call.mask, call.query.dtype))
+    mask = mask[(None,) * (4 - mask.dim())]
+    keys = call.key.shape[-2]
+    padded = F.pad(mask.expand(*mask.shape[:-1], keys), (0, ALIGNMENT - keys % ALIGNMENT))
+    return padded.contiguous()[..., :keys].expand(*mask.shape[:_BATCH_AND_HEADS], call.query.shape[-2], keys)
+
+
+def without_groups(call: Attention) -> Attention:
+    if not call.gqa:
+        return call
+    heads = call.query.shape[_HEADS]
+    key, value = (
+        each if each.shape[_HEADS] == heads else each.repeat_interleave(heads // each.shape[_HEADS], _HEADS)
+        for each in (call.key, call.value)
+    )
+    return call._replace(key=key, value=value, gqa=False)
+
+
+def _padded_head(tensor: Tensor) -> Tensor:
+    if spare := -tensor.shape[-1] % 8:
+        tensor = F.pad(tensor, (0, spare))
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def on_fused_backend(backend: str, call: Attention) -> Tensor:
+    """For 4D operands with the same batch size."""
+    call = without_groups(call)
+    operands = [_padded_head(each) for each in call[:3]]
+    scale, options = call.scaling, (call.dropout, call.causal)
+    if call.query.device.type == "cpu":
+        kernel = private.attention_kernel("flash_attention_for_cpu")
+        outputs = kernel(*operands, *options, attn_mask=aligned_mask(call), scale=scale)
+    elif backend == "flash":
+        outputs = private.attention_kernel("flash_attention")(*operands, *options, scale=scale)
+    else:
+        mask = aligned_mask(call)
+        if mask is not None and backend == "efficient":
+            mask = mask.expand(call.scores_shape)
+        kernel = private.attention_kernel(f"{backend}_attention")
+        outputs = kernel(*operands, mask, needs_grad(call), *options, scale=scale)
+    output: Tensor = outputs[0]
+    return output[..., : call.value.shape[-1]] if output.shape[-1] != call.value.shape[-1] else output
+
+
+def narrowed(call: Attention, axis: int, start: int, size: int) -> Attention:
+    """The call for a range of one dimension of the scores, counted from the end. Not for the keys."""
+
+    def cut(tensor: Any) -> Any:
+        whole = tensor is None or tensor.dim() < -axis or tensor.shape[axis] == 1
+        return tensor if whole else tensor.narrow(axis, start, size)
+
+    if axis == _ROWS:
+        return call._replace(query=cut(call.query), mask=cut(call.mask))
+    return Attention(*map(cut, call[:4]), *call[4:])  # type: ignore[call-arg]
+
+
+def in_batches(call: Attention, axis: int, limit: int, run: RunAttention) -> Tensor:
+    length = call.scores_shape[axis]
+    if length <= limit:
+        return run(call)
+    call = without_groups(call) if axis == _HEADS else call
+    return torch.cat([run(narrowed(call, axis, *span)) for span in spans(length, limit)], axis)
+
+
+def _with_causal_mask(call: Attention, first_row: int) -> Attention:
+    rows, keys = call.scores_shape[-2:]
+    visible = torch.ones(rows, keys, dtype=torch.bool, device=call.query.device).tril(first_row)
+    if call.mask is None or call.mask.dtype == torch.bool:
+        return call._replace(mask=visible if call.mask is None else visible & call.mask, causal=False)
+    return call._replace(mask=torch.where(visible, call.mask, -math.inf), causal=False)
+
+
+def plain(call: Attention) -> Tensor:
+    """The textbook formula in at least float32. A row with no visible key gives zeros."""
+    wide = torch.promote_types(call.query.dtype, torch.float32)
+    scores = (call.query.to(wide) * call.scaling) @ call.key.to(wide).transpose(-1, -2)
+    blind = None
+    if call.mask is not None and scores.numel():
+        mask = additive(call.mask, wide)
+        blind = mask.isneginf().all(-1, keepdim=True)
+        scores = scores + mask.masked_fill(blind, 0)
+    weights = scores.softmax(-1)
+    del scores
+    output = (F.dropout(weights, call.dropout) if call.dropout else weights) @ call.value.to(wide)
+    return (output if blind is None else output.masked_fill(blind, 0)).to(call.query.dtype)
+
+
+def on_math_backend(call: Attention) -> Tensor:
+    mask = call.mask
+    if mask is not None and mask.dtype == torch.bool:
+        mask = additive(mask, call.query.dtype)
+    kernel = private.attention_kernel("attention_math")
+    output: Tensor = kernel(*call[:3], mask, call.dropout, call.causal, scale=call.scale)[0]
+    return output
+
+
+class _Recomputed(torch.autograd.Function):
+    """Keeps a chunk's operands for the backward pass instead of its scores."""
+
+    @staticmethod
+    def forward(context: Any, run: Callable[..., Tensor], *operands: Tensor | None) -> Tensor:
+        context.run = run
+        context.save_for_backward(*operands)
+        return run(*operands)
+
+    @staticmethod
+    def backward(context: Any, *gradient: Tensor) -> Any:
+        wanted, higher_order = context.needs_input_grad[1:], torch.is_grad_enabled()
+        with torch.enable_grad(), private.no_autocast():
+            # Fresh views keep the gradients apart where one tensor is query, key and value at once.
+            operands = [None if each is None else each.view_as(each) for each in context.saved_tensors]
+            sources: Any = [each for each, needed in zip(operands, wanted, strict=True) if needed]
+            found = iter(
+                torch.autograd.grad(context.run(*operands), sources, gradient, create_graph=higher_order)
+            )
+        return None, *(next(found) if needed else None for needed in wanted)
+
+
+def in_chunks(call: Attention, run: RunAttention, scores: int) -> Tensor:
+    """Run on at most about `scores` scores at a time: whole heads first, then rows of queries."""
+    call = without_groups(call)
+    recompute = math.prod(call.scores_shape) > scores and needs_grad(call) and not call.dropout
+
+    def chunk(part: Attention, first_row: int) -> Tensor:
+        def compute(*operands: Any) -> Tensor:
+            whole = Attention(*operands, *part[4:])  # type: ignore[call-arg]
+            return run(_with_causal_mask(whole, first_row) if whole.causal else whole)
+
+        output: Tensor = _Recomputed.apply(compute, *part[:4]) if recompute else compute(*part[:4])
+        return output
+
+    def split(part: Attention) -> Tensor:
+        shape = part.scores_shape
+        axis = next((axis for axis in range(-len(shape), -1) if shape[axis] > 1), None)
+        if axis is None or math.prod(shape) <= scores:
+            return chunk(part, 0)
+        step = max(scores * shape[axis] // math.prod(shape), 1)
+        if axis != _ROWS:
+            return in_batches(part, axis, step, split)
+        return torch.cat(
+            [chunk(narrowed(part, axis, *span), span[0]) for span in spans(shape[axis], step)], axis
+        )
+
+    return split(call)

@@ -1,0 +1,225 @@
+"""A convolution written as another kind of convolution, or as matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Conv(NamedTuple):
+    """The arguments of aten::_convolution, with one stride, padding and dilation for each dimension."""
+
+    input: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    transposed: bool
+    output_padding: Sequence[int]
+    groups: int
+    benchmark: bool = False
+    deterministic: bool = False
+    cudnn_enabled: bool = True
+    allow_tf32: bool = True
+
+    @property
+    def dims(self) -> int:
+        return self.weight.dim() - 2
+
+    @property
+    def reach(self) -> list[int]:
+        """The kernel's extent, holes included."""
+        return [(size - 1) * gap + 1 for size, gap in zip(self.weight.shape[2:], self.dilation, strict=True)]
+
+    @property
+    def output_shape(self) -> list[int]:
+        geometry = zip(
+            self.input.shape[2:], self.reach, self.stride, self.padding, self.output_padding, strict=True
+        )
+        if self.transposed:
+            sizes = [
+                (size - 1) * step - 2 * pad + reach + extra for size, reach, step, pad, extra in geometry
+            ]
+            return [self.input.shape[0], self.weight.shape[1] * self.groups, *sizes]
+        sizes = [(size + 2 * pad - reach) // step + 1 for size, reach, step, pad, _ in geometry]
+        return [self.input.shape[0], self.weight.shape[0], *sizes]
+
+
+RunConv = Callable[[Conv], Tensor]
+
+
+def window(tensor: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tensor:
+    """A box of the spatial dimensions, with zeros where it leaves the tensor."""
+    pads: list[int] = []
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), start=2):
+        length = tensor.shape[axis]
+        first, last = min(max(start, 0), length), min(max(start + size, 0), length)
+        before = min(max(-start, 0), size)
+        tensor = tensor.narrow(axis, first, last - first)
+        pads = [before, size - before - (last - first), *pads]
+    return F.pad(tensor, pads) if any(pads) else tensor
+
+
+def _with_bias(output: Tensor, bias: Tensor | None) -> Tensor:
+    return output if bias is None else output + bias.view(-1, *[1] * (output.dim() - 2))
+
+
+def _swap_channels(weight: Tensor, groups: int) -> Tensor:
+    return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+
+
+def transposed_as_forward(conv: Conv, forward: RunConv) -> Tensor:
+    """One forward convolution computes every phase of the stride as its own channels; they then interleave.
+
+    Inserting zeros into the input would give the same values for stride ** dims times the work.
+    """
+    dims, axes = conv.dims, range(2, 2 + conv.dims)
+    weight, dilation = conv.weight, list(conv.dilation)
+    for axis, step, gap, reach in zip(axes, conv.stride, conv.dilation, conv.reach, strict=True):
+        if step > 1 and gap > 1:  # Phases need a kernel without holes.
+            filled = weight.new_zeros(*weight.shape[:axis], reach, *weight.shape[axis + 1 :])
+            filled[(slice(None),) * axis + (slice(None, None, gap),)] = weight
+            weight, dilation[axis - 2] = filled, 1
+    taps = [-(-size // step) for size, step in zip(weight.shape[2:], conv.stride, strict=True)]
+    tap_and_phase = [size for pair in zip(taps, conv.stride, strict=True) for size in pair]
+    weight = window(weight, [0] * dims, [n * step for n, step in zip(taps, conv.stride, strict=True)])
+    weight = weight.reshape(conv.groups, -1, weight.shape[1], *tap_and_phase)
+    tap_axes = list(range(3, 3 + 2 * dims, 2))
+    weight = weight.flip(tap_axes).permute(0, 2, *[axis + 1 for axis in tap_axes], 1, *tap_axes)
+    weight = weight.reshape(-1, conv.input.shape[1] // conv.groups, *taps).contiguous()
+
+    # Rows that the padding would cut off whole are not computed.
+    margins = [(n - 1) * gap for n, gap in zip(taps, dilation, strict=True)]
+    cuts = zip(margins, conv.padding, conv.output_padding, conv.stride, strict=True)
+    skipped = [min(margin, max(pad - extra, 0) // step) for margin, pad, extra, step in cuts]
+    phases = forward(
+        conv._replace(
+            weight=weight,
+            bias=None,
+            stride=[1] * dims,
+            padding=[margin - skip for margin, skip in zip(margins, skipped, strict=True)],
+            dilation=dilation,
+            transposed=False,
+            output_padding=[0] * dims,
+        )
+    )
+    batch, channels, *sizes = conv.output_shape
+    lengths = [length * step for length, step in zip(phases.shape[2:], conv.stride, strict=True)]
+    order = [each for axis in axes for each in (axis + dims, axis)]
+    woven = phases.unflatten(1, (channels, *conv.stride)).permute(0, 1, *order)
+    del phases
+    woven = woven.reshape(batch, channels, *lengths)
+    starts = [pad - skip * step for pad, skip, step in zip(conv.padding, skipped, conv.stride, strict=True)]
+    return _with_bias(window(woven, starts, sizes), conv.bias)
+
+
+def fits_transposed(conv: Conv) -> bool:
+    return all(step == 1 for step in conv.stride) and all(
+        pad < reach for pad, reach in zip(conv.padding, conv.reach, strict=True)
+    )
+
+
+def forward_as_transposed(conv: Conv, transposed: RunConv) -> Tensor:
+    """For a convolution that `fits_transposed`."""
+    weight = _swap_channels(conv.weight, conv.groups).flip(list(range(2, 2 + conv.dims))).contiguous()
+    padding = [reach - 1 - pad for reach, pad in zip(conv.reach, conv.padding, strict=True)]
+    return transposed(conv._replace(weight=weight, padding=padding, transposed=True))
+
+
+def conv3d_as_conv2d(conv: Conv, conv2d: RunConv) -> Tensor:
+    """One 2D convolution for each depth of the kernel, with the frames as the batch."""
+    batch, _, frames, *_ = conv.output_shape
+    step, gap = conv.stride[0], conv.dilation[0]
+    depth = (frames - 1) * step + conv.reach[0]
+    clip = window(conv.input, [-conv.padding[0], 0, 0], [depth, *conv.input.shape[3:]]).transpose(1, 2)
+    if conv.input.is_contiguous():
+        clip = clip.contiguous()
+    flat = conv._replace(
+        stride=conv.stride[1:], padding=conv.padding[1:], dilation=conv.dilation[1:], output_padding=[0, 0]
+    )
+
+    def layer(tap: int) -> Tensor:
+        frames_seen = clip[:, tap * gap :: step][:, :frames].flatten(0, 1)
+        weight = conv.weight[:, :, tap].contiguous()
+        return conv2d(flat._replace(input=frames_seen, weight=weight, bias=None if tap else conv.bias))
+
+    total = layer(0)
+    for tap in range(1, conv.weight.shape[2]):
+        total += layer(tap)
+    return total.unflatten(0, (batch, frames)).transpose(1, 2)
+
+
+def _columns(conv: Conv, sizes: Sequence[int]) -> Tensor:
+    """(batch, groups, channels and taps, positions), for an output of these spatial sizes."""
+    extent = [
+        (size - 1) * step + reach for size, step, reach in zip(sizes, conv.stride, conv.reach, strict=True)
+    ]
+    padded = window(conv.input, [-pad for pad in conv.padding], extent)
+    strides = padded.stride()[2:]
+    patches = padded.as_strided(
+        (*padded.shape[:2], *conv.weight.shape[2:], *sizes),
+        (
+            *padded.stride()[:2],
+            *(stride * gap for stride, gap in zip(strides, conv.dilation, strict=True)),
+            *(stride * step for stride, step in zip(strides, conv.stride, strict=True)),
+        ),
+    )
+    return patches.reshape(padded.shape[0], conv.groups, -1, math.prod(sizes))
+
+
+def conv_as_matmul(conv: Conv) -> Tensor:
+    if conv.transposed:
+        return transposed_as_forward(conv, conv_as_matmul)
+    shape = conv.output_shape
+    filters = conv.weight.reshape(conv.groups, shape[1] // conv.groups, -1)
+    return _with_bias(torch.matmul(filters, _columns(conv, shape[2:])).reshape(shape), conv.bias)
+
+
+def weight_gradient_as_matmul(conv: Conv, gradient: Tensor) -> Tensor:
+    """Of a forward convolution, in at least float32 so that pieces can be added up."""
+    wide = torch.promote_types(gradient.dtype, torch.float32)
+    columns = _columns(conv._replace(input=conv.input.to(wide)), gradient.shape[2:])
+    rows = gradient.to(wide).reshape(gradient.shape[0], conv.groups, -1, columns.shape[-1])
+    return torch.einsum("ngop,ngkp->gok", rows, columns).reshape(conv.weight.shape)
+
+
+def as_conv2d(conv: Conv, run: RunConv) -> Tensor:
+    """Run a 1D convolution on a kernel that knows only 2D and 3D."""
+    if conv.dims > 1:
+        return run(conv)
+    lifted = conv._replace(
+        input=conv.input.contiguous().unsqueeze(2),
+        weight=conv.weight.unsqueeze(2),
+        stride=[1, *conv.stride],
+        padding=[0, *conv.padding],
+        dilation=[1, *conv.dilation],
+        output_padding=[0, *conv.output_padding],
+    )
+    return run(lifted).squeeze(2)
+
+
+def native_on_cpu(conv: Conv) -> Tensor:
+    """torch's own CPU kernels, which otherwise only a process-wide flag selects."""
+    if conv.dims == 1:
+        return as_conv2d(conv, native_on_cpu)
+    if conv.groups > 1:
+        biases = [None] * conv.groups if conv.bias is None else conv.bias.chunk(conv.groups)
+        groups = zip(conv.input.chunk(conv.groups, 1), conv.weight.chunk(conv.groups), biases, strict=True)
+        return torch.cat([native_on_cpu(Conv(*group, *conv[3:8], 1)) for group in groups], 1)
+    bias = None if conv.bias is None else conv.bias.contiguous()
+    shared = conv.input.contiguous(), conv.weight.contiguous(), conv.weight.shape[2:], bias, *conv[3:5]
+    output: Tensor
+    if conv.transposed:
+        kernel = getattr(torch.ops.aten, f"slow_conv_transpose{conv.dims}d")
+        output = kernel(*shared, conv.output_padding, conv.dilation)
+    elif max(conv.dilation) > 1:
+        output = getattr(torch.ops.aten, f"slow_conv_dilated{conv.dims}d")(*shared, conv.dilation)
+    else:
+        output = (torch.ops.aten.thnn_conv2d if conv.dims == 2 else torch.ops.aten.slow_conv3d)(*shared)
+    return output

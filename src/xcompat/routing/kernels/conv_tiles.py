@@ -1,0 +1,89 @@
+"""A convolution in tiles of its output, each computed whole from the input that it depends on."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from xcompat.routing.kernels.conv import Conv, RunConv, weight_gradient_as_matmul, window
+from xcompat.routing.operation import spans
+
+Tile = tuple[tuple[int, int], ...]
+"""(start, size) along the batch and each spatial dimension."""
+
+
+def column_elements(conv: Conv) -> int:
+    """The size of the matrix of all patches, which native kernels and matrix products build."""
+    taps = math.prod(conv.weight.shape[2:])
+    batch, channels, *sizes = conv.output_shape
+    if conv.transposed:
+        return batch * channels * taps * math.prod(conv.input.shape[2:])
+    return batch * conv.input.shape[1] * taps * math.prod(sizes)
+
+
+def _tiles(shape: Sequence[int], pieces: int) -> Iterator[Tile]:
+    """At least about `pieces` tiles, cut along the outermost dimensions first."""
+    cuts = []
+    for length in (shape[0], *shape[2:]):
+        step = max(length // pieces, 1)
+        cuts.append(spans(length, step))
+        pieces = -(-pieces // len(cuts[-1]))
+    return itertools.product(*cuts)
+
+
+def _cut(tensor: Tensor, tile: Tile) -> Tensor:
+    starts, sizes = zip(*tile[1:], strict=True)
+    return window(tensor.narrow(0, *tile[0]), starts, sizes)
+
+
+def _piece(conv: Conv, tile: Tile) -> tuple[Conv, Tile]:
+    """The convolution whose output holds `tile`, and where in that output it lies."""
+    read, found = [tile[0]], [(0, tile[0][1])]
+    padding, extra = list(conv.padding), list(conv.output_padding)
+    whole = conv.output_shape[2:]
+    for axis, (start, size) in enumerate(tile[1:]):
+        step, reach, pad = conv.stride[axis], conv.reach[axis], conv.padding[axis]
+        if size == whole[axis]:
+            read.append((0, conv.input.shape[axis + 2]))
+            found.append((0, size))
+            continue
+        padding[axis] = extra[axis] = 0
+        if conv.transposed:
+            first, last = (start + pad - reach + 1) // step, -(-(start + size - 1 + pad) // step)
+            read.append((first, last - first + 1))
+            found.append((start + pad - first * step, size))
+        else:
+            read.append((start * step - pad, (size - 1) * step + reach))
+            found.append((0, size))
+    piece = conv._replace(input=_cut(conv.input, tuple(read)), padding=padding, output_padding=extra)
+    return piece, tuple(found)
+
+
+def in_tiles(
+    conv: Conv, run: RunConv, pieces: int, memory_format: torch.memory_format = torch.contiguous_format
+) -> Tensor:
+    if pieces <= 1:
+        return run(conv)
+    like = conv.input
+    output = torch.empty(conv.output_shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
+    for tile in _tiles(output.shape, pieces):
+        piece, found = _piece(conv, tile)
+        _cut(output, tile).copy_(_cut(run(piece), found))
+    return output
+
+
+def weight_gradient_in_tiles(conv: Conv, gradient: Tensor, pieces: int) -> Tensor:
+    if conv.transposed:  # Its weight has the gradient of the forward convolution that it mirrors.
+        conv, gradient = conv._replace(input=gradient, transposed=False), conv.input
+    parts = (
+        weight_gradient_as_matmul(_piece(conv, tile)[0], _cut(gradient, tile))
+        for tile in _tiles(gradient.shape, max(pieces, 1))
+    )
+    total = next(parts)
+    for part in parts:
+        total += part
+    return total.to(conv.weight.dtype)

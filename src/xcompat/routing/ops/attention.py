@@ -1,0 +1,130 @@
+"""scaled_dot_product_attention. It is intercepted above its backends, so `sdpa_kernel` cannot undo a route."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xcompat.routing import private
+from xcompat.routing.kernels import attention as kernels
+from xcompat.routing.kernels.attention import ALIGNMENT, Attention
+from xcompat.routing.operation import HALF_TYPES, Operation, needs_grad
+from xcompat.routing.ops.attention_guards import GUARDS
+
+_FUSED = ("cudnn", "flash", "efficient")
+_UNFUSED = {"chunked": kernels.plain, "math": kernels.on_math_backend}
+_SCRATCH_BYTES = 512 << 20
+_BYTES_PER_SCORE = 16
+"""Scores, masked scores and weights in float32, and the mask."""
+
+
+class AttentionOperation(Operation[Attention]):
+    functions = ("aten::scaled_dot_product_attention",)
+    ops = ("sdpa", "sdpa_backward")
+    guards = GUARDS
+    may_refuse = True
+
+    def __init__(self, function: str, device_type: str) -> None:
+        super().__init__(function, device_type)
+        self._choose = private.attention_chooser(device_type)
+
+    def make(self, values: Sequence[Any]) -> Attention:
+        return Attention(*values)
+
+    def key(  # type: ignore[override]
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Any = None, *rest: Any, **options: Any
+    ) -> Hashable:
+        if type(query) is not Tensor or type(key) is not Tensor or type(value) is not Tensor:
+            return None
+        if mask is not None:
+            if type(mask) is not Tensor:
+                return None
+            mask = mask.shape, mask.stride(), mask.dtype, mask.data_ptr() % ALIGNMENT, mask.requires_grad
+        return (
+            query.shape, key.shape, value.shape, query.stride(), key.stride(), value.stride(),
+            query.dtype, query.get_device(), (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT,
+            torch.is_grad_enabled() and (query.requires_grad, key.requires_grad, value.requires_grad), mask, rest,
+        )  # fmt: skip
+
+    def is_valid(self, args: Attention) -> bool:
+        query, key, value, mask = args[:4]
+        if not super().is_valid(args) or min(query.dim(), key.dim(), value.dim()) < (3 if args.gqa else 2):
+            return False
+        if args.gqa and any(each.shape[-3] == 0 or query.shape[-3] % each.shape[-3] for each in (key, value)):
+            return False
+        try:
+            scores = list(args.scores_shape)
+            mask_fits = mask is None or kernels.broadcast(mask.shape, scores) == scores
+        except ValueError:
+            return False
+        return (
+            mask_fits
+            and query.is_floating_point()
+            and query.dtype == key.dtype == value.dtype
+            and (mask is None or mask.dtype in (torch.bool, torch.float32, query.dtype))
+            and query.shape[-1] == key.shape[-1]
+            and key.shape[-2] == value.shape[-2]
+            and 0 <= args.dropout <= 1
+            and not (args.causal and mask is not None and self.taken(args) == "math")
+        )
+
+    def taken(self, args: Attention) -> str:
+        return str(self.apply(self._choose, args))
+
+    def accepts(self, route: str, args: Attention) -> bool:
+        if route in _FUSED:
+            return self._suits_fused(route, args)
+        return route in _UNFUSED or super().accepts(route, args)
+
+    def _suits_fused(self, route: str, args: Attention) -> bool:
+        """The limits that hold on every card; torch's own checks also look at flags that an app may have set."""
+        query, key, value, mask = args[:4]
+        if not all(each.dim() == 4 and each.numel() and each.shape[0] == query.shape[0] for each in args[:3]):
+            return False
+        if not args.gqa and not query.shape[1] == key.shape[1] == value.shape[1]:
+            return False
+        if args.causal and mask is not None:
+            return False
+        head, same_heads = query.shape[-1], query.shape[-1] == value.shape[-1]
+        learns_mask = mask is not None and needs_grad([mask])
+        if self.device_type == "cpu":
+            available = private.exists("aten::_scaled_dot_product_flash_attention_for_cpu")
+            return route == "flash" and available and same_heads and not args.dropout and not learns_mask
+        if route == "efficient":
+            return query.dtype != torch.float64
+        if query.dtype not in HALF_TYPES or not same_heads or learns_mask:
+            return False
+        if route == "flash":
+            square = not args.causal or query.shape[-2] == key.shape[-2]
+            return mask is None and square and head <= (192 if needs_grad(args) else 256)
+        return head <= 128 and key.shape[-2] > 1 and query.shape[-2] > 1 and not args.dropout
+
+    def offers(self, route: str, args: Attention) -> bool:
+        if route in _FUSED and self.device_type != "cpu":
+            offered = private.gpu_offers_attention(route, *args[:6], args.gqa)
+            if offered is not None:
+                return offered
+            if (
+                route == "cudnn"
+                or self.taken(args) == "math"
+                or (route, self.taken(args)) == ("flash", "efficient")
+            ):
+                return False
+        return super().offers(route, args)
+
+    def run(self, route: str, args: Attention, taken: str) -> Any:
+        fits = math.prod(args.scores_shape) * _BYTES_PER_SCORE <= _SCRATCH_BYTES
+        if route in _UNFUSED and not (route == taken and fits):
+            return self.run_within(_SCRATCH_BYTES, route, args, taken)
+        if route in _FUSED and route != taken:
+            return kernels.on_fused_backend(route, args)
+        return super().run(route, args, taken)
+
+    def run_within(self, budget: int, route: str, args: Attention, taken: str) -> Any:
+        if route not in _UNFUSED:
+            return None
+        return kernels.in_chunks(args, _UNFUSED[route], budget // _BYTES_PER_SCORE)

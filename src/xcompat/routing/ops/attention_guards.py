@@ -1,0 +1,111 @@
+"""Valid attention calls that fused kernels get wrong, and the smallest rewrite for each."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from xcompat.routing import private
+from xcompat.routing.kernels import attention as kernels
+from xcompat.routing.kernels.attention import ALIGNMENT, Attention, RunAttention
+from xcompat.routing.operation import GRID_LIMIT, Guard, needs_grad
+from xcompat.routing.realign import fresh_copy
+
+
+def _starts_misaligned(tensor: Tensor) -> bool:
+    start = (
+        tensor.data_ptr() if private.has_memory(tensor) else tensor.storage_offset() * tensor.element_size()
+    )
+    return bool(start % ALIGNMENT != 0)
+
+
+def _is_misaligned(tensor: Tensor) -> bool:
+    size = tensor.element_size()
+    if tensor.shape[-1] * size % ALIGNMENT:  # Such a head is padded, and so copied, anyway.
+        return False
+    return _starts_misaligned(tensor) or any(stride * size % ALIGNMENT for stride in tensor.stride()[:-1])
+
+
+def _realigned(tensor: Tensor) -> Tensor:
+    return fresh_copy(tensor) if _is_misaligned(tensor) else tensor
+
+
+def _realign_operands(call: Attention, run: RunAttention) -> Tensor:
+    return run(
+        call._replace(query=_realigned(call.query), key=_realigned(call.key), value=_realigned(call.value))
+    )
+
+
+def _realign_gradient(call: Attention, run: RunAttention) -> Tensor:
+    output = run(call)
+    if output.requires_grad:
+        output.register_hook(lambda gradient: None if gradient is None else _realigned(gradient))
+    return output
+
+
+def _has_wider_mask(call: Attention) -> bool:
+    return call.mask is not None and call.mask.dtype not in (torch.bool, call.query.dtype)
+
+
+def _has_boolean_mask(call: Attention) -> bool:
+    return call.mask is not None and call.mask.dtype == torch.bool
+
+
+def _with_additive_mask(call: Attention, run: RunAttention) -> Tensor:
+    assert call.mask is not None
+    mask = kernels.additive(call.mask, call.query.dtype)
+    return run(call._replace(mask=mask.expand(call.mask.shape)))
+
+
+def _has_awkward_mask(call: Attention) -> bool:
+    mask = call.mask
+    if mask is None:
+        return False
+    if mask.dim() < 2 or mask.shape[-1] != call.key.shape[-2] or mask.stride(-1) != 1:
+        return True
+    return mask.dtype != torch.bool and _starts_misaligned(mask)
+
+
+def _with_aligned_mask(call: Attention, run: RunAttention) -> Tensor:
+    return run(call._replace(mask=kernels.aligned_mask(call)))
+
+
+def _passes_grid_limit(call: Attention) -> bool:
+    return any(size > GRID_LIMIT for size in call.query.shape[:-2])
+
+
+def _in_launchable_batches(call: Attention, run: RunAttention) -> Tensor:
+    limit = (GRID_LIMIT + 1) // 2  # A power of two keeps every piece as aligned as the whole.
+    return kernels.in_batches(call, -4, limit, lambda part: kernels.in_batches(part, -3, limit, run))
+
+
+def _pads_keys_in_backward(call: Attention) -> bool:
+    return call.mask is not None and call.key.shape[-2] % 128 == 64 and needs_grad(call)
+
+
+def _has_strided_value(call: Attention) -> bool:
+    return call.value.stride() != call.key.stride() and not call.value.is_contiguous()
+
+
+def _broadcasts_keys(call: Attention) -> bool:
+    strides = (*call.key.stride(), *call.value.stride())
+    return call.mask is not None and call.key.shape[-2] % 32 == 1 and 0 in strides
+
+
+def _with_contiguous_keys(call: Attention, run: RunAttention) -> Tensor:
+    return run(call._replace(key=call.key.contiguous(), value=call.value.contiguous()))
+
+
+GUARDS = (
+    Guard("attention-empty", lambda call: any(each.numel() == 0 for each in call[:3])),
+    Guard("attention-large-head", lambda call: call.query.shape[-1] > 256),
+    Guard("attention-padded-keys", _pads_keys_in_backward),
+    Guard("attention-grid-limit", _passes_grid_limit, _in_launchable_batches),
+    Guard("attention-strided-value", _has_strided_value, _with_contiguous_keys),
+    Guard("attention-broadcast-keys", _broadcasts_keys, _with_contiguous_keys),
+    Guard("attention-alignment", lambda call: any(map(_is_misaligned, call[:3])), _realign_operands),
+    Guard("attention-mask-dtype", _has_wider_mask, _with_additive_mask),
+    Guard("attention-mask-layout", _has_awkward_mask, _with_aligned_mask),
+    Guard("attention-masked-rows", _has_boolean_mask, _with_additive_mask),
+    Guard("attention-gradient-alignment", needs_grad, _realign_gradient),
+)

@@ -1,0 +1,194 @@
+"""Every use of torch's private API, with the differences between torch 2.1 and today."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+Kernel = Callable[..., Any]
+_C: Any = torch._C
+_TORCH: Any = torch
+_IMPLICIT, _EXPLICIT = "CompositeImplicitAutograd", "CompositeExplicitAutograd"
+_ATTENTION_BACKENDS = {0: "math", 1: "flash", 2: "efficient", 3: "cudnn"}
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+no_autocast: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableAutocast
+
+
+class Parameter(NamedTuple):
+    name: str
+    default: Any
+    keyword_only: bool
+
+
+def overload(function: str) -> Any:
+    namespace, _, rest = function.partition("::")
+    name, _, variant = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), name), variant or "default")
+
+
+def exists(function: str) -> bool:
+    try:
+        overload(function)
+    except (AttributeError, RuntimeError):
+        return False
+    return True
+
+
+def parameters(function: str) -> list[Parameter]:
+    return [Parameter(a.name, a.default_value, a.kwarg_only) for a in overload(function)._schema.arguments]
+
+
+def _has_kernel(function: str, key: str) -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(function, key))
+
+
+def is_composite(function: str) -> bool:
+    """Whether autograd sees the parts of this op, and so also those of a replacement."""
+    return _has_kernel(function, _IMPLICIT)
+
+
+def _kernel_at(function: str, key: str) -> Kernel:
+    return functools.partial(overload(function)._op_dk, getattr(_C.DispatchKey, key))
+
+
+def current_kernel(function: str, device_type: str) -> Kernel | None:
+    """The kernel that runs now, still callable once it is overridden. None if this torch cannot give it."""
+    key = device_type.upper()
+    if not _has_kernel(function, key):
+        alias = next((alias for alias in (_IMPLICIT, _EXPLICIT) if _has_kernel(function, alias)), None)
+        return _kernel_at(function, alias) if alias else None
+    if not hasattr(torch.library, "get_kernel"):
+        return None
+    kernel: Any = torch.library.get_kernel(overload(function), key)
+    return functools.partial(kernel.call_boxed, _C.DispatchKeySet(getattr(_C.DispatchKey, key)))
+
+
+def override(function: str, device_type: str, kernel: Kernel) -> Callable[[], None]:
+    """Register `kernel`, and return the function that takes it out again."""
+    namespace, _, name = function.partition("::")
+    op, key = overload(function), device_type.upper()
+    library = _C._dispatch_library("IMPL", namespace, "", __file__, 0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns of every override.
+        for each in (key, f"Autograd{key}") if is_composite(function) else (key,):
+            library.impl(name, getattr(_C.DispatchKey, each), kernel)
+    op._dispatch_cache.clear()
+    held = [library]
+
+    def remove() -> None:
+        getattr(held.pop(), "reset", lambda: None)()  # Before torch 2.2, dropping it is the only way.
+        op._dispatch_cache.clear()
+
+    return remove
+
+
+def tag_compiled_code(tag: str) -> Callable[[], None]:
+    """Keep torch.compile from reusing code that it cached under other routes."""
+    try:
+        import torch.compiler.config as config
+    except ImportError:
+        return lambda: None
+    before = getattr(config, "cache_key_tag", None)
+    if before is None:
+        return lambda: None
+    config.cache_key_tag = before + tag
+    return lambda: setattr(config, "cache_key_tag", config.cache_key_tag.replace(tag, ""))
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """False for the stand-ins that torch.compile traces with, and for other wrappers."""
+    return type(tensor) in _PLAIN_TYPES and not _TORCH._is_functional_tensor(tensor)
+
+
+def is_traced(tensor: Tensor) -> bool:
+    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor") or _TORCH._is_functional_tensor(tensor)
+
+
+def conv_backend(*arguments: Any) -> Any:
+    """Takes the arguments of aten::convolution, and raises torch's own error for bad shapes."""
+    return _C._select_conv_backend(*arguments)
+
+
+def conv_memory_format(input: Tensor, weight: Tensor, backend: Any) -> torch.memory_format:
+    memory_format: torch.memory_format = _C._conv_determine_backend_memory_format(input, weight, backend)
+    return memory_format
+
+
+def cudnn_takes(tensor: Tensor) -> bool:
+    return bool(_TORCH.cudnn_is_acceptable(tensor))
+
+
+def onednn_supports(dtype: torch.dtype) -> bool:
+    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
+    check = f"mkldnn::_is_mkldnn_{name}_supported"
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or (exists(check) and bool(overload(check)()))
+
+
+def batch_norm_backend(input: Tensor, *parameters_and_statistics: Any) -> str | None:
+    """'Native', 'Cudnn' or 'Miopen'; None where this torch will not say."""
+    if not hasattr(_C, "_select_batch_norm_backend"):
+        return None
+    try:
+        return str(_C._select_batch_norm_backend(input, *parameters_and_statistics).name)
+    except TypeError:  # The binding takes no None.
+        return None
+
+
+def attention_chooser(device_type: str) -> Callable[..., str]:
+    """Takes the arguments of attention and names the backend that torch would use, also while tracing."""
+    choose = _kernel_at("aten::_fused_sdp_choice", device_type.upper())
+    return lambda *arguments, **options: _ATTENTION_BACKENDS.get(choose(*arguments, **options), "other")
+
+
+def gpu_offers_attention(backend: str, *arguments: Any) -> bool | None:
+    """Takes query, key, value, mask, dropout, causal and GQA. None where this torch will not say."""
+    check = getattr(_C, f"_can_use_{backend.replace('efficient', 'mem_efficient')}_attention", None)
+    if check is None:
+        return None
+    try:
+        described = _C._SDPAParams(*arguments)
+    except TypeError:  # GQA came in torch 2.5.
+        described = _C._SDPAParams(*arguments[:-1])
+    return bool(check(described, False))
+
+
+def attention_kernel(name: str) -> Kernel:
+    """`name` is 'cudnn_attention', 'attention_math', ..."""
+    kernel: Kernel = getattr(torch, f"_scaled_dot_product_{name}", None) or overload(
+        f"aten::_scaled_dot_product_{name}"
+    )
+    return kernel
+
+
+_FLAGS = {
+    "cudnn.enabled": ("_get_cudnn_enabled", "_set_cudnn_enabled"),
+    "cudnn.benchmark": ("_get_cudnn_benchmark", "_set_cudnn_benchmark"),
+    "cudnn.allow_tf32": ("_get_cudnn_allow_tf32", "_set_cudnn_allow_tf32"),
+    "onednn.enabled": ("_get_mkldnn_enabled", "_set_mkldnn_enabled"),
+    "sdpa.cudnn": ("_get_cudnn_sdp_enabled", "_set_sdp_use_cudnn"),
+    "sdpa.flash": ("_get_flash_sdp_enabled", "_set_sdp_use_flash"),
+    "sdpa.efficient": ("_get_mem_efficient_sdp_enabled", "_set_sdp_use_mem_efficient"),
+    "sdpa.math": ("_get_math_sdp_enabled", "_set_sdp_use_math"),
+}
+
+
+def get_flag(name: str) -> bool:
+    """Goes past torch.backends, whose setters some apps replace. A flag that cannot be read is off."""
+    try:
+        return bool(getattr(_C, _FLAGS[name][0])())
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def set_flag(name: str, value: bool) -> None:
+    if hasattr(_C, _FLAGS[name][1]):
+        getattr(_C, _FLAGS[name][1])(value)

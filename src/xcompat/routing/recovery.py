@@ -1,0 +1,92 @@
+"""Run one route, and get past a full card. Only calls that have already failed come here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from xcompat import failures
+from xcompat.routing.operation import tensors_in
+
+_SHRINKING_BUDGETS = (128 << 20, 16 << 20, 2 << 20)
+_ROOM_FOR_A_LIBRARY = 512 << 20
+"""With less than this free, a library's refusal is more likely about memory than about the call."""
+
+
+class Setback(NamedTuple):
+    """Returned in place of a result when another route may still succeed."""
+
+    error: RuntimeError
+    lacks_memory: bool
+
+
+def is_recoverable(error: RuntimeError) -> bool:
+    return failures.classify(str(error)) in ("memory", "refusal")
+
+
+def _can_retry(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return True
+    try:
+        if torch.cuda.is_current_stream_capturing():
+            return False
+        torch.cuda.synchronize(device)  # Raises if the failure has killed the context.
+    except RuntimeError:
+        return False
+    return True
+
+
+def card_is_full(device: torch.device, needed: int = 0) -> bool:
+    free, total = torch.cuda.mem_get_info(device)
+    share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)(device)
+    return bool(min(free, share * total - torch.cuda.memory_reserved(device)) < _ROOM_FOR_A_LIBRARY + needed)
+
+
+def _lacks_memory(error: RuntimeError, args: Any) -> bool:
+    device = args[0].device
+    if device.type != "cuda":
+        return failures.classify(str(error)) == "memory"
+    operands = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(args))
+    return isinstance(error, torch.cuda.OutOfMemoryError) or card_is_full(device, 4 * operands)
+
+
+def attempt(args: Any, run: Callable[[], Any], run_within: Callable[[int], Any]) -> Any:
+    """The result of `run`, or of `run_within` a budget where memory is short, or a Setback."""
+    device = args[0].device
+
+    def tried(action: Callable[[], Any]) -> Any:
+        try:
+            return action()
+        except RuntimeError as error:
+            if not is_recoverable(error) or not _can_retry(device):
+                raise
+            error.__traceback__ = None  # Its frames hold the tensors that the next try needs room for.
+            failure = error
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+        return Setback(failure, _lacks_memory(failure, args))
+
+    outcome = tried(run)
+    if isinstance(outcome, Setback) and device.type == "cuda":
+        outcome = tried(run)  # The cached blocks are released now.
+    for budget in _SHRINKING_BUDGETS:
+        if not isinstance(outcome, Setback) or not outcome.lacks_memory:
+            break
+        smaller = tried(lambda: run_within(budget))  # noqa: B023
+        if smaller is None:
+            break
+        outcome = smaller
+    return outcome
+
+
+def final_error(setbacks: list[Setback]) -> RuntimeError:
+    """What the app sees when no route could run the call."""
+    short = [setback.error for setback in setbacks if setback.lacks_memory]
+    if not short:
+        return setbacks[0].error
+    for error in short:
+        if isinstance(error, torch.cuda.OutOfMemoryError):
+            return error
+    return torch.cuda.OutOfMemoryError(f"CUDA out of memory. No route fits: {failures.first_line(short[0])}")

@@ -1,0 +1,60 @@
+"""A policy, indexed for the router."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from xcompat.calls import Call
+from xcompat.catalog import DTYPES
+from xcompat.policy.model import Decision, Policy
+
+_STANDS_FOR = {"complex32": "float16"}
+_PRECEDENCE = {"user": 0, "learned": 1, "tuned": 2, "probe": 3}
+
+
+class Rule(NamedTuple):
+    avoid: frozenset[str]
+    routes: tuple[str, ...]
+    decided: bool
+
+
+class Rules:
+    def __init__(self, policy: Policy) -> None:
+        self._verified = policy.verified
+        self._decisions: dict[tuple[str, str, str], list[Decision]] = defaultdict(list)
+        for decision in sorted(policy.decisions, key=lambda each: _PRECEDENCE[each.source]):
+            self._decisions[decision.device, decision.op, decision.dtype].append(decision)
+        self._guards = {(guard.device, guard.id): guard.routes for guard in policy.guards}
+        self.decided_ops = {decision.op for decision in policy.decisions if decision.routes}
+        self.guard_ids = {guard.id for guard in policy.guards}
+
+    def covers(self, device: str) -> bool:
+        return device in self._verified
+
+    def always_avoids(self, op: str, route: str) -> bool:
+        """Whether some device and dtype keep `op` off `route` at every size."""
+        decisions = (
+            each for (_, name, _), listed in self._decisions.items() if name == op for each in listed
+        )
+        return any(route in decision.avoid and decision.only is None for decision in decisions)
+
+    def guarded_routes(self, device: str, guard: str) -> tuple[str, ...]:
+        return self._guards.get((device, guard), ())
+
+    def rule(self, device: str, op: str, dtype: str, call: Call | None) -> Rule:
+        # float64 and the other dtypes that the probe leaves out share their libraries with float32.
+        dtype = dtype if dtype in DTYPES else _STANDS_FOR.get(dtype, "float32")
+        decisions = self._decisions.get((device, op, dtype), [])
+        if any(decision.only for decision in decisions):
+            names = (None,) if call is None else (None, call.signature(), call.size_class())
+            decisions = [decision for decision in decisions if decision.only in names]
+        if not decisions:
+            return Rule(frozenset(), self._verified.get(device, {}).get(f"{op} {dtype}", ()), False)
+        first = decisions[0]
+        if first.source == "user":
+            return Rule(frozenset(first.avoid), first.routes, bool(first.avoid))
+        # A tuned choice only orders the routes; a fault rules one out whatever else was decided.
+        faulty = {route for each in decisions if each.source != "tuned" for route in each.avoid}
+        routes = tuple(route for route in first.routes if route not in faulty)
+        return Rule(frozenset(faulty.union(first.avoid)), routes, True)

@@ -1,0 +1,17 @@
+"""Install a policy in the worker, as configure() would in the app."""
+
+from __future__ import annotations
+
+from xcompat.children.inside import Message
+from xcompat.policy.model import Policy
+from xcompat.records import from_json
+from xcompat.routing.install import Installation
+
+_installed: list[Installation] = []
+
+
+def run(policy: Message) -> Message:
+    while _installed:
+        _installed.pop().undo()
+    _installed.append(Installation(from_json(Policy, policy)))
+    return {"status": "ok"}

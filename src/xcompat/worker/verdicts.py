@@ -1,0 +1,81 @@
+"""Turn an outcome into a status."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from xcompat import failures
+from xcompat.calls import Call
+from xcompat.children.inside import Message
+from xcompat.routing.recovery import card_is_full
+
+_TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_WITH_TF32 = 5e-3
+_LONG_CHAINS = {"rnn": 2.0, "grid_sample": 2.0}
+"""These round more often between input and output."""
+_SMALLEST_SCALE = 0.1
+"""Operands are of size 1, so a result that is all zeros is judged on this scale."""
+
+
+def tolerance(call: Call) -> float:
+    usual = _TOLERANCES.get(call.dtype, _TOLERANCES["float32"])
+    if call.dtype == "float32" and call.device != "cpu":
+        usual = _WITH_TF32
+    return usual * _LONG_CHAINS.get(call.op.removesuffix("_backward"), 1.0)
+
+
+def _aligned_pairs(actual: Tensor, expected: Tensor, repeats: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """A repeated call's result either repeats the small call's, or adds up `repeats` of them."""
+    longer = [axis for axis, size in enumerate(expected.shape) if actual.shape[axis] != size]
+    if repeats > 1 and longer:
+        yield from ((piece, expected) for piece in actual.chunk(repeats, longer[0]))
+    else:
+        yield actual, expected * repeats if repeats > 1 else expected
+
+
+def difference(actual: Tensor | None, expected: Tensor, repeats: int = 1) -> float:
+    """Relative to the largest right value; infinite for NaN, another shape or no result."""
+    if actual is None or actual.dim() != expected.dim():
+        return math.inf
+    worst = 0.0
+    for got, right in _aligned_pairs(actual.detach(), expected, repeats):
+        if got.shape != right.shape:
+            return math.inf
+        if not right.numel():
+            continue
+        got = got.to(right.device).to(right.dtype)
+        if not (right.is_floating_point() or right.is_complex()):
+            gap = 0.0 if torch.equal(got, right) else 1.0
+        else:
+            gap = float((got - right).abs().max()) / max(float(right.abs().max()), _SMALLEST_SCALE)
+        worst = max(worst, math.inf if math.isnan(gap) else gap)
+    return worst
+
+
+def _context_is_dead(device: str) -> bool:
+    try:
+        if device != "cpu":
+            torch.cuda.synchronize(device)
+            (torch.ones(1, device=device) + 1).cpu()
+    except torch.cuda.OutOfMemoryError:
+        return False
+    except RuntimeError:
+        return True
+    return False
+
+
+def verdict_on(error: Exception, device: str) -> Message:
+    kind, detail = failures.classify(str(error)), failures.first_line(error)
+    if kind == "dead" or _context_is_dead(device):
+        return {"status": "error", "detail": detail, "dead": True}
+    busy = re.search("busy or unavailable|devices? (is|are) unavailable", detail)
+    if kind == "memory" or isinstance(error, MemoryError) or busy:
+        return {"status": "inconclusive", "detail": detail}
+    if device != "cpu" and kind == "refusal" and card_is_full(torch.device(device)):
+        return {"status": "inconclusive", "detail": f"the card is nearly full: {detail}"}
+    return {"status": "unsupported" if kind == "dtype" else "error", "detail": detail}
