@@ -59,7 +59,7 @@ def test_install_protects_the_app_and_uninstall_leaves_it_as_it_was(name, python
 
     done = run(python, "start.py", cwd=app)
     when = "before" if planned.adapter.before_torch else "after"
-    assert (done.stdout, done.stderr) == ("started\n", f"configured {when} torch\n")
+    assert (done.stdout, done.stderr) == ("started\n", f"xcompat: configured {when} torch\n")
 
     uninstall(app)
     assert snapshot(app) == original
@@ -79,7 +79,7 @@ def test_the_commands_say_what_they_did(tmp_path):
 
 def test_running_an_app_that_has_the_hook_configures_once(python, tmp_path):
     install(make_app(tmp_path))
-    assert xcompat("run", "--", python, "start.py").stderr == "configured before torch\n"
+    assert xcompat("run", "--", python, "start.py").stderr == "xcompat: configured before torch\n"
 
 
 @pytest.mark.parametrize("fate", ["removed", "raises", "exits", "torn manifest"])

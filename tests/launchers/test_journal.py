@@ -97,7 +97,7 @@ def test_a_kill_teaches_nothing(start, python, name, capfd):
     code = f"begin(1, rule=1); os.kill(os.getpid(), signal.{name})"
     start(code)
     assert launch([str(python), "app.py", code]).failure is None
-    assert capfd.readouterr() == ("light\n", "configured before torch\n")
+    assert capfd.readouterr() == ("light\n", "xcompat: configured before torch\n")
     assert leftovers() == []
 
 
@@ -106,9 +106,9 @@ def test_a_running_sibling_is_left_alone_and_a_kill_of_it_teaches_nothing(start,
     with subprocess.Popen([python, "app.py", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sibling:
         sibling.stdout.readline()
         pid = int(sibling.stdout.readline())
-        assert (start().stderr, len(leftovers())) == ("configured before torch\n", 1)
+        assert (start().stderr, len(leftovers())) == ("xcompat: configured before torch\n", 1)
         sibling.terminate() if sys.platform == "win32" else os.kill(pid, 9)
-    assert start().stderr == "configured before torch\n"
+    assert start().stderr == "xcompat: configured before torch\n"
 
 
 def test_a_crash_is_seen_although_the_app_took_faulthandler_back(start):

@@ -37,7 +37,7 @@ def test_configure_waits_for_a_real_import_and_runs_in_children(python, capfd):
     out, err = capfd.readouterr()
     ours = ["xcompat.importing", "xcompat.launchers", "xcompat.launchers.arming"]
     assert out.strip() == str(sorted([*ours, "xcompat.learning", "xcompat.startup"]))  # Two are stand-ins.
-    assert err.splitlines() == ["configured before torch"]
+    assert err.splitlines() == ["xcompat: configured before torch"]
 
 
 def test_the_app_sees_none_of_our_other_packages_and_keeps_its_own(python, tmp_path, capfd):
@@ -53,7 +53,7 @@ def test_an_existing_sitecustomize_still_runs(python, tmp_path, capfd, body):
     launch([str(python), "-c", "import torch"], environment={"PYTHONPATH": str(tmp_path / "theirs")})
     out, err = capfd.readouterr()
     assert out.splitlines() == ["theirs ran"]
-    assert "configured before torch" in err
+    assert "xcompat: configured before torch" in err
     assert ("absent_module" in err) == ("absent_module" in body)
 
 
@@ -81,7 +81,7 @@ def test_a_python_that_ignores_pythonpath_is_protected_and_sees_the_same(python,
     plain = run(python, *words, *ARGUMENTS)
     assert launch([str(python), *words, *ARGUMENTS]).code == plain.returncode == 0
     out, err = capfd.readouterr()
-    assert (json.loads(out), err.strip()) == (json.loads(plain.stdout), "configured before torch")
+    assert (json.loads(out), err.strip()) == (json.loads(plain.stdout), "xcompat: configured before torch")
 
 
 @posix
@@ -89,7 +89,7 @@ def test_a_python_that_ignores_pythonpath_is_protected_and_sees_the_same(python,
 def test_a_shell_script_is_protected(python, tmp_path, capfd, mode):
     write(tmp_path / "webui.sh", f'#!/bin/bash\n"{python}" -c "import torch"\nexit "$1"').chmod(mode)
     assert launch(["webui.sh", "3"]).code == 3
-    assert capfd.readouterr().err == "configured before torch\n"
+    assert capfd.readouterr().err == "xcompat: configured before torch\n"
 
 
 @posix
@@ -112,7 +112,7 @@ def test_an_embedded_python_behind_a_script_is_protected_and_left_as_it_was(tmp_
     (home / "lib" / standard.name / "site-packages").symlink_to(site)  # Where Linux looks.
     write(tmp_path / "start.sh", "python_embeded/python -c 'import sys, torch; print(sys.flags.isolated)'")
     launch(["start.sh"])
-    assert capfd.readouterr() == ("1\n", "configured before torch\n")
+    assert capfd.readouterr() == ("1\n", "xcompat: configured before torch\n")
     assert not list(site.glob("xcompat*"))
 
 

@@ -21,7 +21,7 @@ def test_a_batch_file_gets_its_arguments_and_gives_its_exit_code(python, tmp_pat
     write(app / "webui.bat", f'@echo off\n"{python}" "%~dp0launch.py" %*\nexit /b %ERRORLEVEL%\n')
     arguments = ["--listen=no", "two words", "a&b", "*", "C:\\my models\\", "~"]
     done = xcompat("run", "--", app / "webui.bat", *arguments)
-    assert (done.returncode, done.stderr) == (5, "configured before torch\n")
+    assert (done.returncode, done.stderr) == (5, "xcompat: configured before torch\n")
     assert json.loads(done.stdout) == arguments
 
 
@@ -44,7 +44,7 @@ def test_a_crash_code_passes_through(python):
 def test_a_portable_package_is_protected_and_left_as_it_was(tmp_path):
     home, base = tmp_path / "python_embeded", Path(sys.base_prefix)
     write_stand_ins(home / "Lib" / "site-packages")
-    for file in (base / "python.exe", *base.glob("[pvz]*.dll")):
+    for file in (base / "python.exe", *base.glob("[pvz]*.dll"), *base.glob("Library/bin/ffi*.dll")):
         shutil.copy(file, home)
     settings = home / f"python3{sys.version_info.minor}._pth"
     write(settings, f"{base / 'Lib'}\n{base / 'DLLs'}\n.\nimport site\n")
@@ -52,7 +52,7 @@ def test_a_portable_package_is_protected_and_left_as_it_was(tmp_path):
     write(tmp_path / "run_cpu.bat", "@.\\python_embeded\\python.exe -s ComfyUI\\main.py\n")
     for typed in ("run_cpu.bat", "ComfyUI\\main.py"):
         done = xcompat("run", "--", typed)
-        assert (done.stdout, done.stderr) == ("1\n", "configured before torch\n")
+        assert (done.stdout, done.stderr) == ("1\n", "xcompat: configured before torch\n")
     assert not list(home.rglob("xcompat*"))
     write(settings, f"{base / 'Lib'}\n{base / 'DLLs'}\n")
     assert "use `xcompat install`" in xcompat("run", "--", "run_cpu.bat").stderr

@@ -1,6 +1,5 @@
 """Small apps for the launcher tests, and stand-ins for torch, `configure()` and `learn()`."""
 
-import os
 import subprocess
 import sys
 import textwrap
@@ -14,10 +13,11 @@ XCOMPAT = [sys.executable, "-c", f"import sys; sys.path[0] = {SOURCE!r}; import 
 _STAND_IN = """
 import sys, types
 
-def configure(watch):
+def configure(watch, quiet):
     import filelock, packaging, platformdirs
     startup.watch = watch
-    print(f"configured {'after' if 'torch' in sys.modules else 'before'} torch", file=sys.stderr, flush=True)
+    said = f"configured {'after' if 'torch' in sys.modules else 'before'} torch"
+    return types.SimpleNamespace(summary=lambda: said)
 
 def learn(call):
     print("asked to learn", call.describe(), file=sys.stderr, flush=True)

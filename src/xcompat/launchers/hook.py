@@ -12,7 +12,7 @@ def _start() -> None:
         installed = json.load(file)
     own = importlib.util.find_spec("xcompat")
     if own is not None and own.origin:
-        boot = os.path.join(os.path.dirname(own.origin), "launchers", "boot", "sitecustomize.py")
+        boot = os.path.join(os.path.dirname(own.origin), "launchers", "boot", "xcompat_boot.py")
     else:
         boot = installed["boot"]
     os.environ.setdefault("XCOMPAT_LENT", installed["lent"])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 LENT = "XCOMPAT_LENT"
 """JSON: for each package on loan, the folder that holds it."""
-BOOT_FILE = Path(__file__).absolute().with_name("boot") / "sitecustomize.py"
+BOOT_FILE = Path(__file__).absolute().with_name("boot") / "xcompat_boot.py"
 
 _DEPENDENCIES = ("filelock", "packaging", "platformdirs")
 

@@ -6,21 +6,31 @@ import os
 import pkgutil
 
 from xcompat.launchers import lending
+from xcompat.text import say
+from xcompat.variables import is_disabled
 
 WATCH = "XCOMPAT_WATCH"
 """`module:function` that gives the `Watch` to use in place of the crash journal."""
-
-
-def disabled() -> bool:
-    return os.environ.get("XCOMPAT_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off")
+_ANNOUNCED = "XCOMPAT_ANNOUNCED"
+"""What a parent process has said, so that its workers do not repeat it."""
 
 
 def protect() -> None:
-    if disabled():
+    if is_disabled():
         return
     lending.borrow()  # The imports below may need it.
     from xcompat.launchers import crashes
+    from xcompat.probing import cache
     from xcompat.startup import configure
 
+    known = cache.load(cache.report_name(cache.stack_key(), None))
+    quiet = known is not None and known.settled  # A probe tells of its progress and of each change.
     chosen = os.environ.get(WATCH)
-    configure(watch=pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching())
+    configuration = configure(
+        watch=pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(), quiet=quiet
+    )
+    summary = configuration.summary()
+    if os.environ.get(_ANNOUNCED) != summary:
+        os.environ[_ANNOUNCED] = summary
+        for line in (*(configuration.policy.advice if quiet else ()), summary):
+            say(line)

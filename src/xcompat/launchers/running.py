@@ -16,9 +16,10 @@ from xcompat.children.exits import describe_exit, is_native_crash, was_killed
 from xcompat.errors import UsageError
 from xcompat.launchers import commands, crashes, lending, pythons, signals
 from xcompat.launchers.arming import BOOTED, RUN_FOLDER
-from xcompat.launchers.protection import WATCH, disabled
+from xcompat.launchers.protection import WATCH
 from xcompat.launchers.transcript import Transcript
 from xcompat.text import say
+from xcompat.variables import is_disabled
 
 _STOPPED_BY_SHELL = {128 + number for number in (1, 2, 9, 15)}
 
@@ -41,7 +42,7 @@ def launch(
     """
     command = commands.resolve(typed)
     variables = {**os.environ, **command.variables, **(environment or {})}
-    if disabled():
+    if is_disabled():
         return Outcome(_run(command, variables)[1])
     folder = Path(tempfile.mkdtemp(prefix="xcompat-run-")).absolute()
     try:

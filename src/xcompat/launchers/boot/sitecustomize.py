@@ -1,23 +1,6 @@
-"""Brings xcompat into any Python, without the packages that are installed beside it.
+"""`xcompat run` puts this folder on PYTHONPATH, so that each Python loads xcompat as it starts."""
 
-Python imports this file at start-up when its folder is on PYTHONPATH. An installed hook runs it by path,
-and a Python that ignores PYTHONPATH runs it as a script, in front of the real program.
-Every pip child of an app pays for what is imported here.
-"""
-
-import os
 import sys
-
-_HERE = os.path.dirname(os.path.abspath(__file__))
-
-
-def _import_xcompat() -> None:
-    root = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
-    sys.path.insert(0, root)
-    try:
-        __import__("xcompat")
-    finally:
-        sys.path.remove(root)
 
 
 def _run_the_shadowed_sitecustomize() -> None:
@@ -29,18 +12,11 @@ def _run_the_shadowed_sitecustomize() -> None:
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
+        # A finder that it has put in front of ours may find torch without asking the others.
+        sys.meta_path.sort(key=lambda finder: type(finder).__module__ != "xcompat.importing")
 
 
-_script_folder_leads = bool(sys.path) and os.path.realpath(sys.path[0]) == os.path.realpath(_HERE)
-sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(_HERE)]
 try:
-    _import_xcompat()
-    __import__("xcompat.launchers.arming", fromlist=["arm"]).arm()
+    __import__("xcompat_boot")  # The first thing that it does is to take this folder off the import path.
 finally:
-    if __name__ == "sitecustomize":
-        _run_the_shadowed_sitecustomize()
-
-if __name__ == "__main__":
-    from xcompat.launchers.program import run_program
-
-    run_program(sys.argv[1:], _script_folder_leads)
+    _run_the_shadowed_sitecustomize()

@@ -1,0 +1,65 @@
+"""Real torch, kernels that really abort at one shape, and the real probe, worker and router."""
+
+import json
+import signal
+import sys
+
+import pytest
+import torch
+from support.faults import CONV, Fault, broken
+from support.launching import write, xcompat
+
+pytestmark = pytest.mark.skipif(
+    sys.platform == "win32" or not hasattr(torch.library, "get_kernel"),
+    reason="needs POSIX exit codes, and a torch whose kernels can be broken at one shape",
+)
+APP = """
+import sys, torch
+
+for step in sys.argv[1:]:
+    if step == "conv":
+        image, weight = torch.randn(2, 24, 37, 41), torch.randn(16, 24, 3, 3)
+        got, wanted = torch.conv2d(image, weight), torch.conv2d(image.double(), weight.double())
+    else:
+        scores = torch.randn(3, 977)
+        got, wanted = scores.topk(5).values, scores.double().sort(descending=True).values[:, :5]
+    assert torch.allclose(got.double(), wanted, atol=1e-3)
+print("right")
+"""
+
+
+def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
+    faults = Fault(CONV, "abort", shape=(2, 24, 37, 41)), Fault("aten::topk", "abort", shape=(3, 977))
+    environment = broken(tmp_path, *faults)
+    write(tmp_path / "app.py", APP)
+
+    def start(*steps):
+        return xcompat("run", "--", sys.executable, "app.py", *steps, env=environment)
+
+    named_by_the_journal = start("conv")
+    assert named_by_the_journal.returncode == -signal.SIGABRT
+    assert "during conv2d in float32 on cpu (input 2x24x37x41" in named_by_the_journal.stderr
+
+    unnamed = start("conv", "topk")
+    assert (unnamed.returncode, "next run records" in unnamed.stderr) == (-signal.SIGABRT, True)
+    recorded = start("conv", "topk")
+    assert (recorded.returncode, "during topk" in recorded.stderr) == (-signal.SIGABRT, True)
+
+    cured = start("conv", "topk")
+    assert (cured.returncode, cured.stdout) == (0, "right\n")
+    assert cured.stderr.startswith("xcompat: cpu: 2 ops rerouted") and cured.stderr.count("\n") == 1
+
+    ids = {
+        rule["call"]["op"]: rule["id"] for rule in json.loads(xcompat("learned", "--json").stdout)["rules"]
+    }
+    assert set(ids) == {"conv2d", "topk"}
+    assert xcompat("learned", "--forget", ids["topk"]).stdout.startswith(f"Forgot {ids['topk']}: topk")
+    listed = xcompat("learned").stdout
+    assert (ids["conv2d"] in listed, ids["topk"] in listed) == (True, False)
+    assert json.loads(xcompat("learned", "--forget-all", "--json").stdout)["rules"] == []
+
+
+@pytest.mark.parametrize("options", [["--forget", "nothing"], ["--forget", "x", "--forget-all"]])
+def test_a_wrong_request_to_forget_is_refused(options):
+    done = xcompat("learned", *options)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
