@@ -34,6 +34,12 @@ def test_causes_for_another_vendor_are_left_out():
     assert "zluda-attention" not in ids(f"GeForce RTX 3060\n{NO_PLANS}")
 
 
+def test_integrated_graphics_are_blamed_only_beside_a_card():
+    log = "AMD arch: gfx1103\nHIP error: invalid device function"
+    assert first(log) == "gfx-override"
+    assert first(f"{log}\nAMD Radeon RX 7600") == "igpu-first"
+
+
 def test_the_innermost_frame_names_the_call():
     error = "RuntimeError: CUDA error: invalid configuration argument"
     attention, linear = "F.scaled_dot_product_attention(q, k, v)", "F.linear(input, self.weight)"

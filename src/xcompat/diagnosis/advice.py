@@ -11,6 +11,7 @@ from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Signature
 
 _SLOT = re.compile(r"\{(\w+)(?: (\w+)=([^}]+))?\}")
+_UNKNOWN_BUILD = "BUILD"
 _SYSTEM_WORDS = {
     "windows": {
         "library_path": "PATH",
@@ -39,6 +40,8 @@ def fix_for(signature: Signature, context: Context) -> str:
     if signature.shared_fix:
         version = _override_version(context.architecture)
         parts.insert(0, fixes.fix(signature.id, os, architecture=context.architecture, version=version))
+    if "{torch_index}" in signature.fix and _gpu_build(context) == _UNKNOWN_BUILD:
+        parts.append(f"For {_UNKNOWN_BUILD} put your build's name, such as cu124 or rocm6.2.")
     return " ".join(filter(None, parts))
 
 
@@ -62,7 +65,7 @@ def _words(context: Context, os: str) -> dict[str, str]:
 def _gpu_build(context: Context) -> str:
     if context.build and context.build != "cpu":
         return context.build
-    return {"zluda": "cu118", "rocm": "rocmX.Y"}.get(context.vendor or "", "cuXYZ")
+    return "cu118" if context.vendor == "zluda" else _UNKNOWN_BUILD
 
 
 def _override_version(architecture: str | None) -> str | None:

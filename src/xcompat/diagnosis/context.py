@@ -32,6 +32,8 @@ _TORCH = (
 )
 _GFX = r"(gfx(?:1[0-2]\d\d|9\d[\dac]|80\d))"
 _ARCHITECTURES = (f"gpuarch:{_GFX}", f"(?:usingagent|amdarch:|lazy_){_GFX}", _GFX, r"capability(sm_\d{2,3})")
+# A card's name, a list of several agents, or the graphics of a desktop Ryzen, which nobody computes on.
+_CARD = r"rx\d{3,4}|agents=\[[^\]]{1,40},|gfx1036"
 _RUNTIMES: dict[str, Vendor] = {"cuda": "nvidia", "rocm": "rocm", "zluda": "zluda"}
 
 
@@ -48,6 +50,8 @@ class Context:
     architecture: str | None = None
     portable: bool = False
     """ComfyUI's portable package, whose Python is not on PATH."""
+    has_card: bool = False
+    """Whether there seems to be a discrete AMD card."""
 
     @property
     def clues(self) -> frozenset[str]:
@@ -57,7 +61,10 @@ class Context:
         if self.architecture and self.architecture.startswith("gfx"):
             if not gpus.amd(self.architecture).override:
                 found.add("no-relative")
-            found.add("igpu" if gpus.amd(self.architecture).integrated else "discrete-gpu")
+            if not gpus.amd(self.architecture).integrated:
+                found.add("discrete-gpu")
+            elif self.has_card:  # A laptop or a Strix Halo may have nothing else to use.
+                found.add("igpu")
         return frozenset(filter(None, found))
 
 
@@ -74,7 +81,11 @@ def read_context(page: Page, environment: Environment | None) -> Context:
         and ((build or "").startswith("cu") or "cudnn_status" in text)
     ):
         vendor = "zluda"  # NVIDIA's libraries on an AMD card.
+    has_card = bool(re.search(_CARD, text))
     if environment:
+        has_card |= any(
+            device.integrated is False and device.runtime != "cpu" for device in environment.devices
+        )
         vendor = vendor or _RUNTIMES.get(environment.runtime)
         os = os or environment.os
         in_use = [device for device in environment.devices if device.id and device.runtime != "cpu"]
@@ -84,7 +95,7 @@ def read_context(page: Page, environment: Environment | None) -> Context:
     *apps, other = knowledge().apps
     app = next((app for app in apps if any(re.search(marker, text) for marker in app.markers)), other)
     os = os or ("windows" if vendor == "zluda" else None)
-    return Context(app, vendor, os, torch, build, architecture, "python_embeded" in text)
+    return Context(app, vendor, os, torch, build, architecture, "python_embeded" in text, has_card)
 
 
 def _torch_version(text: str) -> tuple[str | None, str | None]:

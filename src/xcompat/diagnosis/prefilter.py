@@ -19,6 +19,8 @@ _BATCH = 512
 _EDGE_PIECES = 64
 """Kept from each end: the start names the machine and the end holds the last error."""
 _BEFORE, _AFTER = 2, 2
+_MOST_PIECES = 600
+"""Past this, each phrase keeps one place and no surroundings, which bounds the work of the later stages."""
 _WORD = 8
 _MOST_SEARCHES = 80
 _RARE_LETTER = b"w"
@@ -33,6 +35,8 @@ _NOISE = [
 ]
 # Digits, T and Z go too, and timestamps with them.
 _DROPPED = bytes(byte for byte in range(256) if chr(byte) not in string.ascii_letters or chr(byte) in "tTzZ")
+
+_Pieces = list[tuple[int, str]]
 
 
 def _skeleton(text: str) -> bytes:
@@ -88,7 +92,7 @@ class _Sieve:
             return needles
         return [each for each in needles if all(part in distinct for part in each.anchor.split(_RARE_LETTER))]
 
-    def search(self, window: list[tuple[int, str]]) -> Iterator[tuple[_Needle, int]]:
+    def search(self, window: _Pieces) -> Iterator[tuple[_Needle, int]]:
         """Each needle that the window holds, with the index of the first piece that does."""
         skeletons = [_skeleton(text) for _, text in window]
         ends = list(itertools.accumulate(map(len, skeletons)))
@@ -118,7 +122,7 @@ def excerpts(blocks: Iterable[str], wanted: Iterable[str]) -> list[str]:
     if len(head) < 2 * _EDGE_PIECES:
         return ["".join(text for _, text in head)]
     sieve = _Sieve(wanted)
-    places: dict[_Needle, list[list[tuple[int, str]]]] = collections.defaultdict(list)
+    places: dict[_Needle, list[tuple[_Pieces, _Pieces]]] = collections.defaultdict(list)
     tail: collections.deque[tuple[int, str]] = collections.deque(maxlen=_EDGE_PIECES)
     remaining = itertools.chain(head, pieces)
     while batch := list(itertools.islice(remaining, _BATCH)):
@@ -126,7 +130,12 @@ def excerpts(blocks: Iterable[str], wanted: Iterable[str]) -> list[str]:
         tail.extend(batch)
         for needle, index in sieve.search(window):
             places[needle][1:] = []
-            places[needle].append(window[max(index - _BEFORE, 0) : index + _AFTER + 1])
-    kept = dict(itertools.chain(head[:_EDGE_PIECES], tail, *itertools.chain(*places.values())))
+            places[needle].append(
+                (window[max(index - _BEFORE, 0) : index + _AFTER + 1], window[index : index + 2])
+            )
+    kept = dict(piece for found in places.values() for surroundings, _ in found for piece in surroundings)
+    if len(kept) > _MOST_PIECES:
+        kept = dict(piece for found in places.values() for piece in found[-1][1])
+    kept.update(itertools.chain(head[:_EDGE_PIECES], tail))
     runs = itertools.groupby(enumerate(sorted(kept)), lambda pair: pair[1] - pair[0])
     return ["".join(kept[number] for _, number in run) for _, run in runs]
