@@ -20,7 +20,7 @@ _EDGE_PIECES = 64
 """Kept from each end: the start names the machine and the end holds the last error."""
 _BEFORE, _AFTER = 2, 2
 _MOST_PIECES = 600
-"""Past this, each phrase keeps one place and no surroundings, which bounds the work of the later stages."""
+"""Past this, phrases lose their surroundings, which bounds the work of the later stages."""
 _WORD = 8
 _MOST_SEARCHES = 80
 _RARE_LETTER = b"w"
@@ -59,13 +59,14 @@ class _Needle:
         # Wherever the anchor stands, the text's aligned words include one of these sets.
         self.alignments = [frozenset(_words(self.anchor[shift:])) for shift in range(_WORD)]
 
-    def find(self, skeleton: bytes) -> int:
+    def find(self, skeleton: bytes) -> tuple[int, int] | None:
         if len(self._parts) == 1:
-            return skeleton.find(self.anchor)
+            start = skeleton.find(self.anchor)
+            return (start, start + len(self.anchor)) if start >= 0 else None
         if not all(part in skeleton for part in self._parts):
-            return -1
+            return None
         match = re.search(self._pattern.encode(), skeleton, re.DOTALL)
-        return match.start() if match else -1
+        return match.span() if match else None
 
 
 class _Sieve:
@@ -92,14 +93,14 @@ class _Sieve:
             return needles
         return [each for each in needles if all(part in distinct for part in each.anchor.split(_RARE_LETTER))]
 
-    def search(self, window: _Pieces) -> Iterator[tuple[_Needle, int]]:
-        """Each needle that the window holds, with the index of the first piece that does."""
+    def search(self, window: _Pieces) -> Iterator[tuple[_Needle, int, int]]:
+        """Each needle that the window holds, with the range of pieces where it first stands."""
         skeletons = [_skeleton(text) for _, text in window]
         ends = list(itertools.accumulate(map(len, skeletons)))
         skeleton = b"".join(skeletons)
         for needle in self._candidates(skeleton):
-            if (offset := needle.find(skeleton)) >= 0:
-                yield needle, bisect.bisect_right(ends, offset)
+            if span := needle.find(skeleton):
+                yield needle, bisect.bisect_right(ends, span[0]), bisect.bisect_right(ends, span[1]) + 1
 
 
 def _pieces(blocks: Iterable[str]) -> Iterator[str]:
@@ -128,14 +129,12 @@ def excerpts(blocks: Iterable[str], wanted: Iterable[str]) -> list[str]:
     while batch := list(itertools.islice(remaining, _BATCH)):
         window = list(tail)[-(_BEFORE + _AFTER + 1) :] + batch
         tail.extend(batch)
-        for needle, index in sieve.search(window):
+        for needle, start, stop in sieve.search(window):
             places[needle][1:] = []
-            places[needle].append(
-                (window[max(index - _BEFORE, 0) : index + _AFTER + 1], window[index : index + 2])
-            )
+            places[needle].append((window[max(start - _BEFORE, 0) : stop + _AFTER], window[start:stop]))
     kept = dict(piece for found in places.values() for surroundings, _ in found for piece in surroundings)
     if len(kept) > _MOST_PIECES:
-        kept = dict(piece for found in places.values() for piece in found[-1][1])
+        kept = dict(piece for found in places.values() for _, place in found for piece in place)
     kept.update(itertools.chain(head[:_EDGE_PIECES], tail))
     runs = itertools.groupby(enumerate(sorted(kept)), lambda pair: pair[1] - pair[0])
     return ["".join(kept[number] for _, number in run) for _, run in runs]
