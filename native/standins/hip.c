@@ -15,7 +15,8 @@ struct layout {
     size_t size, memory, integrated, architecture;
 };
 
-enum { NO_DEVICE = 100, INVALID_DEVICE = 101 };
+#define NO_DEVICE 100
+#define INVALID_DEVICE 101
 
 static struct card cards[MOST_CARDS];
 static int count;

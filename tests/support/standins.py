@@ -1,4 +1,4 @@
-"""The stand-in libraries of native/standins/, and machines laid out from them. No vendor's code is in them."""
+"""The stand-in libraries of native/standins/, and machines laid out from them."""
 
 import json
 import os

@@ -7,7 +7,13 @@ from dataclasses import replace
 from xcompat.detection import gpus, places
 from xcompat.detection.findings import find_faults
 from xcompat.detection.model import Device, Environment, Facts, Gpu, Library, Runtime, TorchBuild, TorchView
-from xcompat.detection.readings import ZLUDA_SUFFIX, driver_is_too_old, is_zluda_driver, zluda_fork
+from xcompat.detection.readings import (
+    ZLUDA_SUFFIX,
+    driver_is_too_old,
+    is_zluda_driver,
+    torch_error,
+    zluda_fork,
+)
 
 _CUDA_LIBRARIES = ("cudnn", "cublas", "cublaslt", "nvrtc")
 _HIP_LIBRARIES = ("miopen", "rocblas", "hipblaslt")
@@ -89,7 +95,7 @@ def _gpus(facts: Facts, view: TorchView | None, build: TorchBuild | None) -> lis
             amd = _as_torch_sees(seen, amd)
         else:
             cuda = _as_torch_sees([replace(each, runtime="cuda") for each in seen], cuda)
-    elif build and not facts.torch_error:
+    elif build and not torch_error(facts):
         if build.hip and facts.hip:
             amd = _numbered(amd, len(facts.hip.gpus))
         elif build.cuda and not driver_is_too_old(facts, build):
@@ -138,7 +144,7 @@ def _libraries(facts: Facts, view: TorchView | None, build: TorchBuild | None, z
     by_name: dict[str, Library] = {}
     for library in (*(view.libraries if view else ()), *found):
         first = by_name.setdefault(library.name, library)
-        if first.path is None or library.path in (None, first.path):
+        if first.path is None or first.path in (library.path, facts.links.get(library.path or "")):
             by_name[library.name] = replace(
                 first, version=first.version or library.version, path=first.path or library.path
             )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,21 +62,31 @@ class _Answers:
         return from_json(Driver, (self.driver or {}) | fields)
 
 
-def _ask(request: dict[str, Any], patience: float) -> _Answers:
+def _ask(requests: list[dict[str, Any]], patience: float) -> list[_Answers]:
+    """Each request that has work gets a child, and all of them start before any is listened to."""
+    with contextlib.ExitStack() as running:
+        children = {}
+        for index, request in enumerate(requests):
+            if request["drivers"] or request["libraries"]:
+                children[index] = running.enter_context(Child("xcompat.detection.vendor"))
+                children[index].send(request)
+        return [
+            _listen(children[index], patience) if index in children else _Answers()
+            for index in range(len(requests))
+        ]
+
+
+def _listen(child: Child, patience: float) -> _Answers:
     answers = _Answers()
-    if not request["drivers"] and not request["libraries"]:
-        return answers
-    with Child("xcompat.detection.vendor") as child:
-        child.send(request)
-        while message := child.receive(patience if answers.call else _PATIENCE * 3):
-            kind = message.pop("type")
-            if kind == "done":
-                return answers
-            if kind == "gone":
-                break
-            answers.take(kind, message)
-        ending = describe_exit(message["code"]) if message else "hung"
-        said = child.output.text().splitlines()
+    while message := child.receive(patience if answers.call else _PATIENCE * 3):
+        kind = message.pop("type")
+        if kind == "done":
+            return answers
+        if kind == "gone":
+            break
+        answers.take(kind, message)
+    ending = describe_exit(message["code"]) if message else "hung"
+    said = child.output.text().splitlines()
     if answers.call is None:
         raise XcompatError(
             f"Detection could not start: {sys.executable} {ending} ({' '.join(said[-1:])}). "
@@ -108,6 +118,9 @@ def _requests(
             (file.name, file.path) for file in files if file.path in zluda and file.source == places.TORCH
         ]
         libraries += [("nvrtc-builtins", path) for path in paths("nvrtc-builtins", *places.OWN)[:1]]
+        if sys.platform == "win32":  # As torch does, so that cuDNN does not look for its core in PATH.
+            cores = ("cudnn-graph", "cudnn-ops_infer")
+            libraries += [(name, path) for name in cores for path in paths(name, places.TORCH)]
         libraries += [("cudnn", path) for path in paths("cudnn", *near)[:1]]
     elif build and build.hip:
         libraries += [("miopen", path) for path in paths("miopen", *near, places.SDK)[:1]]
@@ -133,9 +146,10 @@ def collect_facts(root: str = "/", patience: float = _PATIENCE) -> Facts:
     build = disk.torch_build(torch) if torch else None
     files = disk.library_files(torch, preload)
     zluda = disk.zluda_files(files)
-    requests = [request | {"preload": preload} for request in _requests(build, files, zluda)]
-    with ThreadPoolExecutor(len(requests)) as pool:
-        cuda, hip, torchs = pool.map(lambda request: _ask(request, patience), requests)
+    folders = sorted({os.path.dirname(str(file.path)) for file in files if file.source in places.OWN})
+    shared = {"preload": preload, "folders": folders}
+    requests = [request | shared for request in _requests(build, files, zluda)]
+    cuda, hip, torchs = _ask(requests, patience)
     loaded = tuple(
         {each.path: each for answers in (cuda, hip, torchs) for each in answers.libraries()}.values()
     )
@@ -157,6 +171,7 @@ def collect_facts(root: str = "/", patience: float = _PATIENCE) -> Facts:
         listed_gpus=tuple(_kfd_gpu(folder, node, root) for folder, node in nodes.items()),
         denied=system.denied_devices(nodes, root),
         files=files,
+        links=disk.links(files),
         loaded=loaded,
         unloadable={path: error for path, error in unloadable.items() if os.path.isabs(path)},
         zluda_files=(*zluda, *disk.zluda_files(each for each in loaded if each.path not in zluda)),

@@ -55,10 +55,13 @@ def torch_damage(torch: str) -> str | None:
     return f"it was built for another Python ({other})" if other else f"{torch} lacks torch's compiled core"
 
 
-def _version(name: str, path: str, place: str, distributions: list[str]) -> str | None:
-    if place == places.PIP:
-        pattern = rf"nvidia_{_DISTRIBUTIONS.get(name, name)}(_cu\d+)?-([\d.]+)\.dist-info"
-        versions = {match[2] for entry in distributions if (match := re.fullmatch(pattern, entry))}
+def _version(name: str, path: str) -> str | None:
+    """From the name of the pip package that holds the file, else from the file's own name."""
+    site, in_pip_package, _ = path.rpartition(f"{os.sep}nvidia{os.sep}")
+    if in_pip_package:
+        library = name.partition("-")[0]
+        pattern = re.compile(rf"nvidia_{_DISTRIBUTIONS.get(library, library)}(_cu\d+)?-([\d.]+)\.dist-info")
+        versions = {match[2] for match in map(pattern.fullmatch, places.listing_of(site)) if match}
         if len(versions) == 1:
             return versions.pop()
     in_name = os.path.realpath(path).partition(".so.")[2]
@@ -68,14 +71,17 @@ def _version(name: str, path: str, place: str, distributions: list[str]) -> str 
 def library_files(torch: str | None, app_loaded: Iterable[str]) -> tuple[Library, ...]:
     """Each GPU library on disk once, however many links lead to it."""
     by_app = [(name, path, places.APP) for path in app_loaded if (name := places.library_name(path))]
-    distributions = [entry for site in places.site_folders(torch) for entry in places.listing_of(site)]
-    distributions = [entry for entry in distributions if entry.startswith("nvidia_")]
     files: dict[str, Library] = {}
     for name, path, place in (*by_app, *places.library_files(torch)):
         known = files.get(real := places.canonical(path))
         if known is None or (known.source == place and str(known.path).endswith(".so")):
-            files[real] = Library(name, _version(name, path, place, distributions), path, place)
+            files[real] = Library(name, _version(name, path), path, place)
     return tuple(files.values())
+
+
+def links(files: Iterable[Library]) -> dict[str, str]:
+    paths = [file.path for file in files if file.path]
+    return {path: real for path in paths if (real := os.path.realpath(path)) != path}
 
 
 def zluda_files(libraries: Iterable[Library]) -> tuple[str, ...]:

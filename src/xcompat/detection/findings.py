@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xcompat.detection import gpus, places, readings
+from xcompat.detection import gpus, readings
+from xcompat.detection.library_findings import foreign_cudnn, missing_nvrtc, zluda_files
 from xcompat.detection.model import Device, Environment, Facts, Finding
 from xcompat.detection.readings import path_of
+from xcompat.detection.wheels import torch_for_zluda, wheel_for
 from xcompat.fixes import entries, fix
 from xcompat.text import listing, shorten
 
 Findings = Iterator[Finding]
 _NO_FAULT = (None, 0, 34, 100, 101)
 """Of cuInit and hipInit: success, a stub library, and no device."""
-_THEROCK = "https://github.com/ROCm/TheRock/blob/main/RELEASES.md"
-_ZLUDA_COPIES = ("cublas", "cusparse")
 
 
 def _cards(machine: Environment, *runtimes: str) -> list[Device]:
@@ -24,26 +24,8 @@ def _cards(machine: Environment, *runtimes: str) -> list[Device]:
     return [card for card in cards if not card.integrated] or cards
 
 
-def _wheel(card: Device, facts: Facts) -> str | None:
-    if card.runtime == "cuda":
-        wheel = gpus.cuda_wheel(card.architecture, readings.driver_cuda_major(facts))
-        command = "python -m pip install --force-reinstall torch torchvision --index-url"
-        return wheel and f"the {wheel.id} build (`{command} https://download.pytorch.org/whl/{wheel.id}`)"
-    known = gpus.amd(card.architecture)
-    if known.pytorch_org and facts.os == "linux":
-        return "the newest ROCm build (https://pytorch.org/get-started/locally/)"
-    if known.therock:
-        return f"AMD's build for {known.id} ({_THEROCK})"
-    return f"a build made for that card, if AMD lists one ({_THEROCK})"
-
-
 def _torch_fails(machine: Environment, facts: Facts) -> Findings:
-    if machine.view is not None:
-        return
-    # On Windows, importing torch loads every DLL in its lib folder.
-    own = {file.path for file in facts.files if file.source == places.TORCH and facts.os == "windows"}
-    unloadable = [f"{path} does not load" for path in facts.unloadable if path in own]
-    for reason in filter(None, [facts.torch_error or next(iter(unloadable), None)]):
+    if machine.view is None and (reason := readings.torch_error(facts)):
         problem = f"torch cannot be imported: {shorten(reason, 400).rstrip('.')}."
         yield Finding("torch-import-fails", problem, fix("torch-import-fails", facts.os))
 
@@ -77,7 +59,7 @@ def _driver_too_old(machine: Environment, facts: Facts) -> Findings:
         has, needs = readings.driver_cuda_major(facts), readings.cuda_major(machine.torch)
         problem = f"This torch needs a driver for CUDA {needs}, and the installed one stops at CUDA {has}."
         if readings.is_zluda_driver(facts):
-            advice = fix("no-kernels-for-gpu", facts.os, architecture="this ZLUDA", wheel="the cu118 build")
+            advice = torch_for_zluda(facts)
         else:
             least = next((f"{w.driver} or later" for w in gpus.table().cuda_wheels if w.cuda == needs), None)
             advice = fix("driver-too-old", facts.os, driver=least, cuda=f"CUDA {has}")
@@ -95,7 +77,7 @@ def _wrong_kind_of_torch(machine: Environment, facts: Facts) -> Findings:
     if not build or not cards or machine.runtime != "cpu" or build.version == "unknown":
         return
     card = cards[0]
-    wheel = "the cu118 build, which ZLUDA runs" if card.runtime == "zluda" else _wheel(card, facts)
+    wheel = wheel_for(card, facts)
     if not build.cuda and not build.hip:
         problem = f"torch {build.version} is built for the CPU only, so it cannot use the {card.name}."
         yield Finding("cpu-only-torch", problem, fix("cpu-only-torch", facts.os, wheel=wheel))
@@ -105,6 +87,8 @@ def _wrong_kind_of_torch(machine: Environment, facts: Facts) -> Findings:
     elif not _cards(machine, "rocm") if build.hip else facts.cuda is None and not facts.nvidia_driver:
         vendor = "AMD" if build.hip else "NVIDIA"
         problem = f"torch {build.version} is built for {vendor} cards, so it cannot use the {card.name}."
+        if build.cuda and facts.os == "windows":
+            problem += " Ignore this if your app starts ZLUDA."
         advice = fix("no-kernels-for-gpu", facts.os, architecture=card.architecture, wheel=wheel)
         yield Finding("no-kernels-for-gpu", problem, advice)
 
@@ -113,12 +97,13 @@ def _integrated_first(machine: Environment, facts: Facts) -> Findings:
     usable = [card for card in machine.devices if card.id and card.runtime in ("rocm", "zluda")]
     discrete = [index for index, card in enumerate(usable) if not card.integrated]
     if discrete and usable[0].integrated:
+        real = usable[discrete[0]]
         chosen = (
             facts.variables.get("HIP_VISIBLE_DEVICES") or facts.variables.get("CUDA_VISIBLE_DEVICES") or ""
         )
         names = dict(enumerate(name.strip() for name in chosen.split(",") if chosen))
         visible = ",".join(names.get(index, str(index)) for index in discrete)
-        problem = f"The integrated {usable[0].name} is listed ahead of the {usable[discrete[0]].name}, so apps pick it."
+        problem = f"Apps pick the integrated {usable[0].name}, as it comes before the {real.name}."
         yield Finding(
             "igpu-first",
             problem,
@@ -168,7 +153,7 @@ def _missing_for(card: Device, machine: Environment, facts: Facts) -> Finding | 
         return Finding(id, problem, advice, {"HSA_OVERRIDE_GFX_VERSION": version} if version else {})
 
     if card.runtime != "zluda" and machine.torch and lacks(machine.torch.architectures):
-        return finding("no-kernels-for-gpu", f"torch {machine.torch.version}", wheel=_wheel(card, facts))
+        return finding("no-kernels-for-gpu", f"torch {machine.torch.version}", wheel=wheel_for(card, facts))
     if not (architecture or "").startswith("gfx"):
         return None
     if lacks(facts.kernel_files.get("rocblas")):
@@ -187,67 +172,9 @@ def _missing_kernels(machine: Environment, facts: Facts) -> Findings:
         yield from filter(None, (_missing_for(card, machine, facts) for card in _cards(machine, *runtimes)))
 
 
-def _foreign_cudnn(machine: Environment, facts: Facts) -> Findings:
-    own = next((file for file in facts.files if file.name == "cudnn" and file.source in places.OWN), None)
-    if own is None or machine.runtime != "cuda":
-        return
-    major = readings.file_major(facts, own)
-    loaded = (*(machine.view.libraries if machine.view else ()), *facts.loaded)
-    # Windows' torch loads its own by full path. On Linux cuDNN looks for its parts on the search path first.
-    ahead = [file for file in facts.files if file.source == places.SEARCH_PATH and facts.os != "windows"]
-    # Loaded paths have their links resolved, so a folder is known by its last parts.
-    home = path_of(facts, own.path).parts[-3:-1]
-    for other in (*ahead, *loaded):
-        folder = path_of(facts, other.path).parent
-        same = (
-            other in ahead
-            and other.version
-            and own.version
-            and f"{own.version}.".startswith(f"{other.version}.")
-        )
-        foreign = other.path and other.name.startswith("cudnn") and folder.parts[-2:] != home and not same
-        if foreign and readings.file_major(facts, other) == major:
-            problem = f"{other.path} belongs to another cuDNN, and can be loaded in place of torch's own."
-            yield Finding("foreign-cudnn", problem, fix("foreign-cudnn", facts.os, folder=folder))
-            return
-
-
-def _missing_nvrtc(machine: Environment, facts: Facts) -> Findings:
-    if machine.runtime != "cuda" or not any(
-        file.name == "cudnn" and file.source in places.OWN for file in facts.files
-    ):
-        return  # A torch that brings no libraries finds them in ways that its files do not show.
-    usable = [file for file in readings.nvrtc_libraries(facts) if file.source != places.SDK]
-    found = {file.name for file in usable if file.path not in facts.unloadable}
-    found |= {library.name for library in (machine.view.libraries if machine.view else ())}
-    if missing := [name for name in ("nvrtc", "nvrtc-builtins") if name not in found]:
-        problem = f"torch cannot load {listing(missing)}, which cuDNN needs to build attention kernels."
-        yield Finding(
-            "nvrtc-missing", problem, fix("nvrtc-missing", facts.os), preload=readings.nvrtc_files(facts)
-        )
-
-
-def _zluda_files(machine: Environment, facts: Facts) -> Findings:
-    for file in facts.files:
-        if file.name == "cudart" and file.source == places.TORCH and file.path in facts.zluda_files:
-            name = path_of(facts, file.path).name
-            problem = f"torch's {name} was replaced by ZLUDA's incomplete one, which aborts in torchvision."
-            yield Finding("zluda-cudart", problem, fix("zluda-cudart", facts.os, file=name))
-    # vosen's launcher and Linux's loader redirect these libraries themselves.
-    if machine.runtime != "zluda" or facts.os != "windows" or readings.zluda_fork(facts) == "vosen":
-        return
-    first = [next((file for file in facts.files if file.name == name), None) for name in _ZLUDA_COPIES]
-    if nvidias := [file for file in first if file and file.path not in facts.zluda_files]:
-        paths = [path_of(facts, file.path) for file in nvidias]
-        problem = f"ZLUDA is running, but torch would load NVIDIA's {listing([path.name for path in paths])}."
-        yield Finding(
-            "zluda-dlls-missing", problem, fix("zluda-dlls-missing", facts.os, folder=paths[0].parent)
-        )
-
-
 _CHECKS = (
     _torch_fails, _driver_fails, _driver_too_old, _no_permission, _wrong_kind_of_torch,
-    _integrated_first, _missing_kernels, _zluda_files, _foreign_cudnn, _missing_nvrtc,
+    _integrated_first, _missing_kernels, zluda_files, foreign_cudnn, missing_nvrtc,
 )  # fmt: skip
 
 

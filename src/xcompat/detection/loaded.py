@@ -37,18 +37,16 @@ def _load_order() -> list[str]:
     """The libraries under the names that they were loaded by, oldest first."""
     if sys.platform == "win32":
         return _mapped_files()
+    if sys.platform != "linux":
+        return []
     import ctypes
 
-    paths: list[str] = []
-
-    def note(info: ctypes._Pointer[ctypes.c_char_p], _size: int, _data: int) -> int:
-        paths.append(os.fsdecode(info[1] or b""))  # dl_phdr_info starts with an address, then the name.
-        return 0
-
-    visitor = ctypes.CFUNCTYPE(
-        ctypes.c_int, ctypes.POINTER(ctypes.c_char_p), ctypes.c_size_t, ctypes.c_void_p
-    )
-    ctypes.PyDLL(None).dl_iterate_phdr(visitor(note), None)
+    # The program's handle heads the loader's list of (address, name, section, next). Asking through
+    # dl_iterate_phdr instead would hold the loader's lock, and deadlock with an import in another thread.
+    paths, link = [], ctypes.CDLL(None)._handle
+    while link:
+        _, name, _, link = (ctypes.c_size_t * 4).from_address(link)
+        paths.append(os.fsdecode(ctypes.string_at(name)) if name else "")
     return [os.path.abspath(path) for path in paths if os.sep in path]
 
 

@@ -111,6 +111,8 @@ class Facts:
     """AMD device files that this user cannot open."""
     files: tuple[Library, ...] = ()
     """GPU libraries on disk, in the order that torch would find them. `source` is their place."""
+    links: dict[str, str] = field(default_factory=dict, hash=False)
+    """The real path of each of `files` that is reached through a link."""
     loaded: tuple[Library, ...] = ()
     unloadable: dict[str, str] = field(default_factory=dict, hash=False)
     """The loader's error for each file that would not load."""

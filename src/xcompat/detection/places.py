@@ -39,8 +39,8 @@ _SYSTEM_FOLDERS = (
 _SYSTEM_FILES = (
     "nvcuda.dll amdhip64_7.dll amdhip64_6.dll amdhip64.dll"
     if sys.platform == "win32"
-    else "libcuda.so.1 libamdhip64.so.7 libamdhip64.so.6 libamdhip64.so.5 libhsa-runtime64.so.1 libMIOpen.so.1 "
-    "librocblas.so.5 librocblas.so.4 librocblas.so.0 libcudnn.so.9 libcudnn.so.8"
+    else "libcuda.so.1 libamdhip64.so.7 libamdhip64.so.6 libamdhip64.so.5 libhsa-runtime64.so.1 "
+    "libMIOpen.so.1 librocblas.so.5 librocblas.so.4 librocblas.so.0 libcudnn.so.9 libcudnn.so.8"
 ).split()
 
 
@@ -127,7 +127,8 @@ def _folders(torch: str | None) -> Iterator[tuple[str, str]]:
     for root in filter(None, roots if windows else [*roots, "/opt/rocm", "/usr/local/cuda"]):
         for below in ("bin", "bin\\x64") if windows else ("lib", "lib64"):
             yield os.path.join(root, below), SDK
-    for folder in filter(None, [os.environ.get("ZLUDA")]):
+    app = os.path.dirname(sys.prefix)  # The apps keep ZLUDA beside their venv.
+    for folder in (os.environ.get("ZLUDA") or os.path.join(app, ".zluda"), os.path.join(app, "zluda")):
         yield os.path.abspath(folder), SDK
 
 

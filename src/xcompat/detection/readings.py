@@ -6,6 +6,7 @@ import re
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 
 from xcompat.detection.model import Facts, Library, TorchBuild
+from xcompat.detection.places import TORCH
 
 ZLUDA_SUFFIX = "[ZLUDA]"
 
@@ -13,6 +14,14 @@ ZLUDA_SUFFIX = "[ZLUDA]"
 def path_of(facts: Facts, path: str | None) -> PurePath:
     """A path of the machine that the facts came from, which need not be this one."""
     return (PureWindowsPath if facts.os == "windows" else PurePosixPath)(path or "")
+
+
+def torch_error(facts: Facts) -> str | None:
+    """Why torch cannot be imported. On Windows the import loads every DLL in torch's lib folder."""
+    own = {file.path for file in facts.files if file.source == TORCH and facts.os == "windows"}
+    return facts.torch_error or next(
+        (f"{path} does not load" for path in facts.unloadable if path in own), None
+    )
 
 
 def is_zluda_driver(facts: Facts) -> bool:
@@ -57,7 +66,7 @@ def nvrtc_libraries(facts: Facts) -> list[Library]:
 
 
 def nvrtc_files(facts: Facts) -> tuple[str, ...]:
-    """What to preload so that cuDNN finds NVRTC: the builtins, then NVRTC, from the first folder with both."""
+    """What to preload so that cuDNN finds NVRTC: the builtins, then NVRTC, from one folder."""
     folders: dict[PurePath, dict[str, str]] = {}
     for library in nvrtc_libraries(facts):
         folders.setdefault(path_of(facts, library.path).parent, {}).setdefault(

@@ -1,8 +1,10 @@
-"""The child that questions the vendors' libraries. Each answer is sent at once, as the next call may abort."""
+"""The child that questions the vendors' libraries. Each answer is sent at once: any call may abort."""
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -78,7 +80,8 @@ class _Questions:
         except OSError as error:
             self._tell("unloadable", path=path, error=str(error))
             return False
-        self._library = self._ffi.dlopen(self._ffi.cast("void *", handle))
+        opened: Any = self._ffi.cast("void *", handle)
+        self._library = self._ffi.dlopen(opened)
         self._opened.append(self._library)
         self._tell_loaded()
         return True
@@ -160,6 +163,9 @@ def serve(channel: Channel) -> None:
     request = channel.receive()
     if request is None:
         return
+    if sys.platform == "win32":  # pip's ROCm spreads DLLs that need each other over several folders.
+        for folder in request["folders"]:
+            os.add_dll_directory(folder)
     channel.send({"type": "step", "call": "loading the app's libraries"})
     for path, error in load_libraries(request["preload"]).items():
         channel.send({"type": "unloadable", "path": path, "error": error})

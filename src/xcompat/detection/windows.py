@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
+import winreg
 
 assert sys.platform == "win32"
 
-import winreg
 
 _DISPLAY_ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 _PROCESSOR = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"

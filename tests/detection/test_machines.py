@@ -1,0 +1,155 @@
+"""Saved machines, classified again. Any `detect --json` or `probe --json` output can join fixtures/."""
+
+import json
+from dataclasses import replace
+from io import StringIO
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from xcompat.cli.machine import print_machine
+from xcompat.detection import classify, detect
+from xcompat.detection.model import Device, Driver, Environment, Facts, Gpu, Library, TorchBuild, TorchView
+from xcompat.detection.readings import nvrtc_files
+from xcompat.records import from_json, to_json
+from xcompat.text import decode
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def saved(name):
+    data = json.loads(decode((FIXTURES / f"{name}.json").read_bytes()))
+    return data.get("environment", data)
+
+
+def facts_of(name, **changes):
+    return replace(from_json(Facts, saved(name)["facts"]), **changes)
+
+
+def ids(machine):
+    return [finding.id for finding in machine.findings]
+
+
+def view_of(facts, *cards, libraries=(), **build):
+    devices = tuple(
+        Device(name, "cuda", f"cuda:{index}", target) for index, (name, target) in enumerate(cards)
+    )
+    return TorchView(replace(facts.torch, **build), devices, libraries)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.json")))
+def test_a_saved_machine_gets_its_runtime_and_fixes(name):
+    expected = saved(name)
+    found = classify(facts_of(name), expected.get("view") and from_json(TorchView, expected["view"]))
+    assert (found.runtime, ids(found)) == (expected["runtime"], [each["id"] for each in expected["findings"]])
+    for finding, wanted in zip(found.findings, expected["findings"], strict=True):
+        assert wanted["fix"] in finding.fix
+        assert finding.variables == wanted["variables"]
+
+
+def test_this_machines_json_classifies_to_itself():
+    here = detect()
+    again = from_json(Environment, json.loads(json.dumps(to_json(here))))
+    assert classify(again.facts) == here
+    assert here.devices[-1].id == "cpu"
+
+
+def test_zludas_name_beats_a_faked_hip_version():
+    facts = facts_of("zluda-topk-crash")
+    found = classify(facts, view_of(facts, ("AMD Radeon RX 7900 XTX [ZLUDA]", "sm_88"), hip="6.2"))
+    assert (found.runtime, found.torch.hip, ids(found)) == ("zluda", None, [])
+    assert [(card.id, card.architecture) for card in found.devices] == [("cuda:0", "gfx1100"), ("cpu", None)]
+
+
+def test_torchs_view_decides_which_devices_are_usable():
+    facts = facts_of("gtx16-fp16-black-image")
+    found = classify(facts, view_of(facts))
+    assert (found.runtime, [card.id for card in found.devices]) == ("cpu", [None, "cpu"])
+    found = classify(replace(facts, cuda=None), view_of(facts, ("RTX 5090", "sm_120")))
+    assert (found.runtime, ids(found)) == ("cuda", ["no-kernels-for-gpu"])
+
+
+def test_a_failed_import_in_the_worker_is_a_finding():
+    found = classify(facts_of("gtx16-fp16-black-image"), torch_error="OSError: [WinError 1114]")
+    assert (found.runtime, ids(found)) == ("cpu", ["torch-import-fails"])
+    assert "WinError 1114" in found.findings[0].problem
+
+
+def test_a_library_that_torch_loaded_beats_the_one_on_disk():
+    facts = facts_of("cudnn-sdpa-nvrtc-builtins")
+    own = facts.files[0]
+    for path, version, findings in (
+        (own.path, own.version, []),
+        ("/venv/nvidia/cudnn/lib/libcudnn.so.9", None, ["foreign-cudnn"]),
+    ):
+        found = classify(
+            facts, view_of(facts, ("NVIDIA H100", "sm_90"), libraries=(Library("cudnn", path=path),))
+        )
+        assert (found.library("cudnn").path, found.library("cudnn").version, ids(found)) == (
+            path,
+            version,
+            findings,
+        )
+    assert nvrtc_files(facts) == (facts.files[2].path, facts.files[1].path)
+
+
+@pytest.mark.parametrize(
+    ("name", "build", "finding", "advice"),
+    [
+        ("sm120-old-wheel", TorchBuild("2.8.0+cpu"), "cpu-only-torch", "whl/cu128"),
+        ("miopen-find-mode-fast", TorchBuild("2.8.0+cpu"), "cpu-only-torch", "AMD's build for gfx1100"),
+        ("miopen-igemm-wrong", TorchBuild("2.8.0", cuda="12.8"), "no-kernels-for-gpu", "newest ROCm build"),
+        ("sm120-old-wheel", TorchBuild("2.8.0", hip="6.4"), "no-kernels-for-gpu", "whl/cu128"),
+        ("zluda-topk-crash", TorchBuild("2.9.0", cuda="13.0"), "driver-too-old", "whl/cu118"),
+        ("zluda-sgemm-dlls-not-copied", TorchBuild("2.7.0", cuda="12.8"), "zluda-dlls-missing", "whl/cu118"),
+    ],
+)
+def test_the_wrong_torch_is_told_which_to_install(name, build, finding, advice):
+    (found,) = classify(facts_of(name, torch=build)).findings
+    assert found.id == finding
+    assert advice in found.fix
+
+
+def test_zluda_outside_its_launcher_is_not_told_to_replace_torch():
+    assert ids(classify(facts_of("zluda-topk-crash", cuda=None))) == ["zluda-not-started"]
+
+
+def test_no_override_is_offered_that_would_break_another_card_or_the_users_own():
+    facts = facts_of("rocm-invalid-device-function-override")
+    two = replace(facts, hip=replace(facts.hip, gpus=(*facts.hip.gpus, Gpu("RX 7900 XTX", "gfx1100"))))
+    for machine in (
+        two,
+        replace(facts, os="wsl"),
+        replace(facts, variables={"HSA_OVERRIDE_GFX_VERSION_1": "10.3.1"}),
+    ):
+        assert [finding.variables for finding in classify(machine).findings] == [{}]
+
+
+def test_hiding_an_igpu_keeps_the_users_own_selection():
+    (finding,) = classify(facts_of("zluda-igpu-gfx1036", variables={"HIP_VISIBLE_DEVICES": "2,0"})).findings
+    assert finding.variables == {"HIP_VISIBLE_DEVICES": "0"}
+
+
+words = st.sampled_from(
+    ["", "gfx1031", "gfx1036", "sm_90", "X [ZLUDA]", "12.8", "\x1b[2J[red]{set}\n"]
+) | st.text(max_size=6)
+cards = st.lists(st.builds(Gpu, words, st.none() | words, integrated=st.booleans()), max_size=3).map(tuple)
+drivers = st.none() | st.builds(
+    Driver, words, st.integers(0, 10**8), st.integers(0, 999), cards, failure=st.none() | words
+)
+builds = st.builds(
+    TorchBuild, words, st.none() | words, st.none() | words, architectures=st.tuples(words, words)
+)
+
+
+@given(st.builds(Facts, python=words, torch=st.none() | builds, cuda=drivers, hip=drivers, listed_gpus=cards))
+def test_any_facts_classify_and_print_as_plain_text(facts):
+    found = classify(facts)
+    usable = [device for device in found.devices if device.id]
+    assert found.runtime == usable[0].runtime
+    assert len({device.id for device in usable}) == len(usable)
+    print_machine(Console(file=(screen := StringIO()), markup=False, color_system=None), found)
+    assert all(line.isprintable() for line in screen.getvalue().split("\n"))
