@@ -85,6 +85,12 @@ def test_recording_ends_even_if_it_does_not_help(start):
     assert (done.stdout, "did not lead to a way around" in done.stderr) == ("light\n", True)
 
 
+def test_a_failure_to_learn_does_not_cost_the_protection(start):
+    start("begin(1, breaks_learning=1); os.abort()")
+    assert start().stderr.endswith("xcompat: configured before torch\n")
+    assert "last time" not in start().stderr
+
+
 def test_a_long_recording_stays_small_and_keeps_the_open_call(start):
     start("begin(7, rule=1)\nfor _ in range(6000): begin(1); end(1)\nos.abort()")
     assert leftovers()[0].stat().st_size < 1 << 20  # Of nearly 2 MB written.

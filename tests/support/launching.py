@@ -21,6 +21,8 @@ def configure(watch, quiet):
 
 def learn(call):
     print("asked to learn", call.describe(), file=sys.stderr, flush=True)
+    if call.options.get("breaks_learning"):
+        raise KeyError(call.device)
     return types.SimpleNamespace(rule=call.options.get("rule"), message="a lesson")
 
 startup = sys.modules["xcompat.startup"] = types.ModuleType("xcompat.startup")

@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 
 from xcompat.calls import Watch
-from xcompat.errors import XcompatError
 from xcompat.launchers import deaths
 from xcompat.launchers.arming import RUN_FOLDER
 from xcompat.launchers.journal import SUFFIX, Journal
@@ -107,8 +106,8 @@ def _learn(death: deaths.Death) -> bool:
         say(f"trying {call.op} again in a separate process...")
         try:
             lesson = learn(call)
-        except XcompatError as error:
-            say(str(error))
+        except Exception as error:  # The journal must go, or each start would fail on it again.
+            say(f"that could not be done: {error}")
             continue
         say(lesson.message)
         if lesson.rule is not None:

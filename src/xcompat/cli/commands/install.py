@@ -10,7 +10,7 @@ from xcompat.text import printable
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The app's folder.", show_default=False)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 Extensions = Annotated[
-    Optional[Path],  # noqa: UP045 - old typer cannot read `Path | None`.
+    Optional[Path],
     typer.Option(metavar="DIR", help="The app's extensions folder, if you have moved it."),
 ]
 

@@ -10,7 +10,7 @@ from xcompat.records import to_json
 from xcompat.text import printable
 
 ForgetOption = Annotated[
-    Optional[str],  # noqa: UP045 - old typer cannot read `str | None`.
+    Optional[str],
     typer.Option("--forget", metavar="ID", help="Forget one route."),
 ]
 ForgetAllOption = Annotated[bool, typer.Option("--forget-all", help="Forget every route.")]

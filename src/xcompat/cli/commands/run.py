@@ -6,7 +6,7 @@ from typing import Annotated, Optional
 import typer
 
 AppCommand = Annotated[
-    Optional[list[str]],  # noqa: UP045 - old typer cannot read `list[str] | None`.
+    Optional[list[str]],
     typer.Argument(metavar="-- COMMAND...", help="What you would type to start the app.", show_default=False),
 ]
 
