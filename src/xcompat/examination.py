@@ -17,7 +17,7 @@ from xcompat.errors import UsageError
 from xcompat.policy.decide import decide
 from xcompat.policy.model import Policy
 from xcompat.policy.quirks import Quirk, quirks
-from xcompat.probing import census, repairs, tasks
+from xcompat.probing import census, onnx, repairs, tasks
 from xcompat.probing.cases import cases_for
 from xcompat.probing.cases.witnesses import WITNESSES, slack_for
 from xcompat.probing.results import BROKEN, Descriptor, Report, Result, Setup, Sweep, Witness
@@ -159,6 +159,7 @@ class Examination:
                     witness = _witness(session.worker, device, quirk, report.final_results)
                     witnesses += [replace(witness, device=each.id or "cpu") for each in (device, *twins)]
         report = replace(report, witnesses=tuple(witnesses))
+        report = onnx.with_providers(report, session.worker, session.devices[0])
         self._progress.step("Checking the routes together")
         policy = decide(report)
         checks = [

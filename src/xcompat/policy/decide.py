@@ -9,6 +9,7 @@ from dataclasses import replace
 from xcompat.catalog import LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
 from xcompat.detection.model import Device
 from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
+from xcompat.policy.onnx import with_providers
 from xcompat.policy.quirks import quirks
 from xcompat.policy.settings import STOCK, Settings
 from xcompat.probing.results import BROKEN, FAULTS, STATUS_WORDS, Report, Result
@@ -59,7 +60,7 @@ def decide(
     )
     flags = {flag.name: flag for flag in _flags(found, overrides.values(), runtime)} if whole_machine else {}
     flags |= {name: Flag(name, bool(value), "your settings say so") for name, value in settings.flags.items()}
-    return Policy(
+    policy = Policy(
         runtime,
         (*(decisions | overrides).values(), *(each for each in stored if each.device in verified)),
         tuple(flag for flag in flags.values() if settings.flags.get(flag.name, True) is not None),
@@ -69,6 +70,7 @@ def decide(
         dict(verified),
         settings.options.get("keep_library_on", False),
     )
+    return with_providers(policy, report)
 
 
 def _usable(results: list[Result]) -> tuple[str, ...]:

@@ -120,7 +120,8 @@ def transposed_as_forward(conv: Conv, forward: RunConv) -> Tensor:
 
 
 def fits_transposed(conv: Conv) -> bool:
-    return all(step == 1 for step in conv.stride) and all(
+    # cuDNN compiles a kernel for each grouped shape, which takes half a second.
+    return conv.groups == max(conv.stride) == 1 and all(
         pad < reach for pad, reach in zip(conv.padding, conv.reach, strict=True)
     )
 
