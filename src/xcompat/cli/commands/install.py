@@ -36,7 +36,7 @@ def install(folder: Folder, dry_run: DryRun = False, extensions: Extensions = No
         _show(f"Start {name} as usual. It will print a line that begins with 'xcompat:'.")
     if not change.adapter.before_torch:
         _show(
-            f"{name} loads PyTorch before its extensions. If it fails before that line appears, "
+            f"{name} loads PyTorch before its extensions. If it fails before xcompat's line appears, "
             "start it with `xcompat run`, which acts earlier."
         )
 
