@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
+from typing import TypeVar
 
 from xcompat import detection, storage
 from xcompat.catalog import OPS, routes_of
@@ -30,6 +32,21 @@ from xcompat.records import from_json
 from xcompat.variables import users_environment
 
 _SAVE_EVERY_SECONDS = 10.0
+_Value = TypeVar("_Value")
+
+
+def _meanwhile(work: Callable[[], _Value]) -> Future[_Value]:
+    """An executor would make Ctrl-C wait for the work, and refuses it once the main thread has ended."""
+    future: Future[_Value] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 class Examination:
@@ -41,13 +58,8 @@ class Examination:
         progress: Progress,
         save: Callable[[Report], object],
     ) -> None:
-        self._device, self._full, self._timeout, self._progress, self._save = (
-            device,
-            full,
-            timeout,
-            progress,
-            save,
-        )
+        self._device, self._full, self._timeout = device, full, timeout
+        self._progress, self._save = progress, save
         self._started = time.monotonic()
 
     def run(self, earlier: Report | None, without: frozenset[str]) -> Report:
@@ -78,12 +90,18 @@ class Examination:
 
     def _look(self, worker: TorchWorker) -> tuple[Session, Report]:
         """Detection and the census need no torch, so they run while the worker imports it."""
-        counter = Supervisor(census.ENTRY, self._timeout, preload=app_loaded_libraries())
-        with ThreadPoolExecutor(2) as helpers, counter:
-            facts = helpers.submit(detection.collect)
-            libraries = [from_json(Library, each) for each in worker.hello()["libraries"]]
-            counted = helpers.submit(census.take_census, counter, [] if self._device == "cpu" else libraries)
-            session = Session(worker, self._device)
+        with Supervisor(census.ENTRY, self._timeout, preload=app_loaded_libraries()) as counter:
+            facts, imported = _meanwhile(detection.collect), False
+            try:
+                libraries = [from_json(Library, each) for each in worker.hello()["libraries"]]
+                imported = True
+                counted = _meanwhile(
+                    lambda: census.take_census(counter, [] if self._device == "cpu" else libraries)
+                )
+                session = Session(worker, self._device)
+            except StartFailed as failure:
+                machine = detection.classify(facts.result(), torch_error=None if imported else failure.cause)
+                raise StartFailed(failure.verdict, machine) from None
             reject_another_stack(session.view)
             worker.use(session.devices[0])
             worker.open()
@@ -131,9 +149,11 @@ class Examination:
     @contextlib.contextmanager
     def _session(self, setup: Setup) -> Iterator[Session]:
         """A trial gets a MIOpen database of its own, so that it leaves no trace in the user's."""
-        with tempfile.TemporaryDirectory(prefix="xcompat-", ignore_cleanup_errors=True) as scratch:
-            with self._worker(setup.plus(Setup({"MIOPEN_USER_DB_PATH": scratch}))) as worker:
-                yield Session(worker, self._device)
+        with (
+            tempfile.TemporaryDirectory(prefix="xcompat-", ignore_cleanup_errors=True) as scratch,
+            self._worker(setup.plus(Setup({"MIOPEN_USER_DB_PATH": scratch}))) as worker,
+        ):
+            yield Session(worker, self._device)
 
     def retry(self, setup: Setup, failed: Result) -> bool:
         self._progress.step("Trying a repair")

@@ -21,13 +21,15 @@ class _Watcher:
         self.after: list[Callable[[], object]] = []
         self._searching = False
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name != self.name or self._searching:
             return None
         self._searching = True  # Another import hook may ask all finders in turn, as this one does.
         try:
             for finder in list(sys.meta_path):
-                spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
+                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
                 if spec is not None:
                     if spec.loader is not None:
                         spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
@@ -71,7 +73,7 @@ def when_imported(
 
     Returns a function that cancels whichever has not run.
     """
-    if name in sys.modules:
+    if sys.modules.get(name) is not None:
         for callback in filter(None, (before, after)):
             callback()
         return lambda: None

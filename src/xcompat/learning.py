@@ -28,8 +28,8 @@ class Lesson:
     message: str
 
 
-def _try_routes(call: Call, report: Report) -> tuple[dict[str, str], list[str]]:
-    """The routes that fail on this call, with their statuses, and the first that is right."""
+def _try_routes(call: Call, report: Report) -> dict[str, str]:
+    """The status of each of torch's own routes on this call and, if one fails, of ours until one is right."""
     devices = report.repaired.devices if report.repaired else report.environment.devices
     device = next(each for each in devices if each.id == call.device)
     known = {
@@ -37,7 +37,6 @@ def _try_routes(call: Call, report: Report) -> tuple[dict[str, str], list[str]]:
         for each in report.final_results
         if each.subject[:3] == (call.device, call.op, call.dtype)
     }
-    failing: dict[str, str] = {}
     with TorchWorker(report.setup, case_timeout() * _PATIENCE, threads=None) as worker:
         worker.use(device)
         routes = [
@@ -46,12 +45,10 @@ def _try_routes(call: Call, report: Report) -> tuple[dict[str, str], list[str]]:
         statuses: dict[str, str] = {}
         for route in routes:
             statuses[route.name] = worker.run(tasks.case(call, route.name, runs=1))["status"]
-            if statuses[route.name] in BROKEN:
-                failing[route.name] = statuses[route.name]
             settled = all(each.name in statuses for each in routes if each.builtin)
-            if settled and ("ok" in statuses.values() or not failing):
+            if settled and ("ok" in statuses.values() or BROKEN.isdisjoint(statuses.values())):
                 break
-    return failing, [route for route, status in statuses.items() if status == "ok"]
+    return statuses
 
 
 def learn(call: Call) -> Lesson:
@@ -59,7 +56,11 @@ def learn(call: Call) -> Lesson:
     report = probe("cpu" if call.device == "cpu" else None)
     if call.op not in OPS or call.device not in {result.device for result in report.final_results}:
         return Lesson(None, f"xcompat has no routes for {call.describe()}.")
-    failing, working = _try_routes(call, report)
+    statuses = _try_routes(call, report)
+    failing = {route: status for route, status in statuses.items() if status in BROKEN}
+    working = [route for route, status in statuses.items() if status == "ok"]
+    if not failing and "inconclusive" in statuses.values():
+        return Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
     if not failing:
         return Lesson(None, f"{call.describe()} works when it is run alone, so its route stays.")
     fault = " and ".join(

@@ -54,8 +54,8 @@ def _reader(kind: Any) -> Reader:
     if origin in (dict, Mapping):
         item = _reader(parts[1])
         return lambda data: {key: item(each) for key, each in _expect(data, dict).items()}
-    if kind is float:
-        return lambda data: float(_expect(data, float, int))
+    if kind is float:  # By way of text, where a huge integer becomes infinity and not an OverflowError.
+        return lambda data: data if type(data) is float else float(str(_expect(data, float, int)))
     return lambda data: _expect(data, kind)
 
 

@@ -1,47 +1,67 @@
-"""`configure()`: probe, decide and apply, without importing torch."""
+"""`configure()`: probe, decide and apply, without importing torch. request.py says why imports come late."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
-from xcompat.calls import Watch
-from xcompat.errors import XcompatWarning
+from xcompat.errors import UsageError, XcompatWarning
 from xcompat.importing import when_imported
-from xcompat.policy import settings as user_settings
-from xcompat.policy import stored, wording
-from xcompat.policy.decide import decide, with_advice
-from xcompat.policy.model import Policy
-from xcompat.policy.settings import Settings
-from xcompat.probing.cache import stack_key
-from xcompat.probing.results import Report
-from xcompat.progress import Narrator, Progress
-from xcompat.survey import device_id, report_for
+from xcompat.policy import settings_file
+from xcompat.request import ForeignDevice, Request, device_id
 from xcompat.text import say
 from xcompat.variables import DEFAULT_TIMEOUT, case_timeout, is_disabled, set_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from xcompat.calls import Watch
+    from xcompat.policy.model import Policy
+    from xcompat.probing.results import Report
+    from xcompat.request import Plan
 
 
 class Configuration:
     """A policy that is in force. It also has the policy's own attributes: `decisions`, `flags`, and so on."""
 
-    def __init__(self, policy: Policy, report: Report | None = None, idle_because: str = "") -> None:
-        self.policy, self.report = policy, report
-        self._idle_because = idle_because
+    def __init__(self, plan: Plan, request: Request | None = None) -> None:
+        self._plan, self._request = plan, request
         self._undo_steps: list[Callable[[], None]] = []
 
+    @functools.cached_property
+    def policy(self) -> Policy:
+        from xcompat.policy.model import Policy
+        from xcompat.records import from_json
+
+        return from_json(Policy, self._plan["policy"])
+
+    @functools.cached_property
+    def report(self) -> Report | None:
+        if (request := self._request) is None:
+            return None
+        from xcompat.survey import stored_report
+
+        return stored_report(request.stack, request.device, request.timeout, frozenset(self._plan["without"]))
+
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
         return getattr(object.__getattribute__(self, "policy"), name)
 
     def summary(self) -> str:
-        return self._idle_because or wording.summary(self.policy)
+        return self._plan["summary"]
 
     def __str__(self) -> str:
-        return self._idle_because or str(self.policy)
+        return str(self.policy) if self._request else self.summary()
+
+    def __repr__(self) -> str:
+        return f"<xcompat {self.summary()}>"
 
     def undo(self) -> None:
         """Put torch and the environment back as they were."""
@@ -51,12 +71,12 @@ class Configuration:
             _active[:] = [each for each in _active if each[0] is not self]
 
     def _apply(self, watch: Watch | None, strict: bool) -> None:
-        for repair in self.policy.repairs:
-            self._undo_steps.append(set_variables(repair.setup.variables))
-            if repair.setup.preload:
+        for repair in self._plan["policy"]["repairs"]:
+            self._undo_steps.append(set_variables(repair["setup"]["variables"]))
+            if preload := repair["setup"]["preload"]:
                 from xcompat.detection.loaded import load_libraries
 
-                load_libraries(repair.setup.preload)
+                load_libraries(preload)
 
         def install() -> None:
             with _forgiving(strict, "xcompat could not install its routes"):
@@ -69,61 +89,56 @@ class Configuration:
 
 _lock = threading.RLock()
 _active: list[tuple[Configuration, tuple[object, ...], Watch | None]] = []
+_BAD_SETTINGS = "xcompat is ignoring its settings file"
+_NOTHING_ASKED: tuple[object, ...] = (None, {}, None)
+
+
+def _idle(because: str) -> Configuration:
+    return Configuration(
+        {"policy": {}, "summary": because, "changes": [], "without": [], "needs_early_start": False}
+    )
 
 
 @contextlib.contextmanager
-def _forgiving(strict: bool, consequence: str) -> Iterator[None]:
+def _forgiving(strict: bool, consequence: str, kind: type[Exception] = Exception) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except kind as error:
         if strict:
             raise
         with contextlib.suppress(XcompatWarning):  # Not even `-W error` may stop the app.
             warnings.warn(f"{consequence}: {error}", XcompatWarning, stacklevel=4)
 
 
-def _gpu_runtime_has_started() -> bool:
-    """torch.cuda.is_available() starts it too, and leaves no trace in torch."""
-    if sys.platform != "linux":
-        return True
-    opened = set()
-    for descriptor in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            opened.add(os.readlink(f"/proc/self/fd/{descriptor}"))
-    return bool(opened & {"/dev/kfd", "/dev/dxg", "/dev/nvidiactl"})
+def _checked(**sections: Mapping[str, object] | None) -> dict[str, Any]:
+    """The overrides that were given. A wrong one is the programmer's mistake, and raises."""
+    given = {name: items for name, items in sections.items() if items is not None}
+    if given:
+        from xcompat.policy.settings import from_arguments
+
+        from_arguments(**given)
+    return {name: dict(items) for name, items in given.items() if items}
 
 
-def _too_late(report: Report) -> frozenset[str]:
-    kept = [trial for trial in report.trials if trial.kept]
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if not kept or cuda is None:
-        return frozenset()
-    from xcompat.probing.repairs import candidates
+def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -> Configuration:
+    plan = None if refresh else request.recall()
+    if plan is not None and not (plan["needs_early_start"] and "torch" in sys.modules):
+        return Configuration(plan, request)
+    from xcompat.outcome import resolve
+    from xcompat.policy.settings import from_source
+    from xcompat.progress import Narrator, Progress
 
-    in_use = cuda.is_initialized()
-    passed = {"import": True, "init": in_use or _gpu_runtime_has_started(), "first": in_use, "call": False}
-    read = {candidate.id: candidate.read for candidate in candidates()}
-    return frozenset(
-        trial.id
-        for trial in kept
-        if passed[read[trial.id]] and not trial.setup.variables.items() <= os.environ.items()
-    )
-
-
-def _policy(
-    device: str | None, settings: Settings, refresh: bool, timeout: float, progress: Progress
-) -> tuple[Policy, Report]:
-    stack = stack_key()
-    remembered = stored.decisions_for(stack, settings.options.get("tuned", True))
-    report = report_for(stack, device, False, refresh, timeout, progress)
-    late = _too_late(report)
-    policy = decide(report, settings, remembered, late)
-    kept = {trial.id for trial in report.trials if trial.kept}
-    unusable = late | {name for name in kept if not settings.repairs.get(name, True)}
-    if unusable and kept - unusable:  # The other repairs were only ever verified together with these.
-        report = report_for(stack, device, False, refresh, timeout, progress, unusable)
-        policy = with_advice(decide(report, settings, remembered, _too_late(report)), policy.advice)
-    return policy, report
+    readable = settings_file.NO_FILE
+    with _forgiving(strict, _BAD_SETTINGS):
+        from_source(request.settings)
+        readable = request.settings
+    if readable != request.settings:  # A plan under the bad file's name would silence the warning.
+        request = Request(request.device, request.arguments, readable, request.timeout)
+    progress = Progress() if quiet else Narrator("Testing this machine's kernels. This happens once.")
+    found, plan = resolve(request, refresh, progress)
+    made = Configuration(plan, request)
+    made.report, made.policy = found
+    return made
 
 
 def configure(
@@ -147,34 +162,36 @@ def configure(
     argument raises ValueError. Any other failure only warns, unless `strict`. docs/api.md has the rest.
     """
     if is_disabled():
-        return Configuration(Policy(), idle_because="switched off by XCOMPAT_DISABLE.")
-    options = {} if tuned is None else {"tuned": tuned}
-    given = user_settings.from_arguments(
-        routes=routes, guards=guards, repairs=repairs, flags=flags, options=options
-    )
-    request = (device_id(device), given, settings)
+        return _idle("switched off by XCOMPAT_DISABLE.")
+    options = None if tuned is None else {"tuned": tuned}
+    arguments = _checked(routes=routes, guards=guards, repairs=repairs, flags=flags, options=options)
     seconds = DEFAULT_TIMEOUT if timeout is None else case_timeout(timeout)
+    if not isinstance(settings, str | os.PathLike | None):
+        raise UsageError(f"`settings` must be the path of a file, not {type(settings).__name__}.")
+    asked = None
+    with _forgiving(strict, "xcompat changes nothing", ForeignDevice):
+        name = device_id(device)
+        asked = (name, arguments, settings)
+    if asked is None:
+        return _idle(f"nothing is changed on {device}.")
     with _lock:
-        for current, earlier, watching in list(_active):
-            if request in (earlier, (None, Settings(), None)) and not refresh and watch in (None, watching):
-                return current
-            current.undo()
-            watch = watch or watching
-        from_file = Settings()
-        with _forgiving(strict, "xcompat is ignoring its settings file"):
-            from_file = user_settings.load(settings)
+        current, earlier, watching = _active[0] if _active else (None, None, None)
+        if current and asked in (earlier, _NOTHING_ASKED) and not refresh and watch in (None, watching):
+            return current
+        source, watch = settings_file.NO_FILE, watch or watching
+        with _forgiving(strict, _BAD_SETTINGS):
+            source = settings_file.read(settings)
         with _forgiving(strict, "xcompat is using its usual timeout"):
             seconds = case_timeout(timeout)
-        configuration = Configuration(Policy(), idle_because="could not start, so nothing is changed.")
-        with _forgiving(strict, "xcompat could not start, and the app goes on without it"):
-            progress = Progress() if quiet else Narrator("Testing this machine's kernels. This happens once.")
-            made = Configuration(*_policy(request[0], from_file.plus(given), refresh, seconds, progress))
+        with _forgiving(strict, "xcompat could not start, and changes nothing"):
+            made = _configuration(Request(name, arguments, source, seconds), refresh, quiet, strict)
+            if current:  # Only now, so that a failure above leaves the app protected.
+                current.undo()
             with contextlib.ExitStack() as on_failure:
                 on_failure.callback(made.undo)
                 made._apply(watch, strict)
                 on_failure.pop_all()
-            configuration = made
-            _active.append((made, request, watch))
-            for line in () if quiet else wording.changes(made.policy):
+            _active.append((made, asked, watch))
+            for line in () if quiet else made._plan["changes"]:
                 say(line)
-        return configuration
+        return _active[0][0] if _active else _idle("could not start, so nothing is changed.")

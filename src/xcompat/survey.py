@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import re
+import platform
 from dataclasses import replace
 
-from xcompat.errors import UsageError
+from xcompat.detection.model import Environment
+from xcompat.detection.system import system_name
 from xcompat.probing import cache
 from xcompat.probing.results import Report
 from xcompat.progress import Progress
+from xcompat.request import device_id
 from xcompat.text import say
-from xcompat.variables import case_timeout
-
-
-def device_id(device: object) -> str | None:
-    """torch's name for a device given as text, an index or a torch.device. None and 'cuda' mean every GPU."""
-    name = str(device).strip().lower()
-    if device is None or name in ("cpu", "cuda"):
-        return None if device is None else name
-    if index := re.fullmatch(r"(?:cuda:)?(\d{1,3})", name):
-        return f"cuda:{int(index[1])}"
-    raise UsageError(f"{name[:40]!r} is not a device. Use cpu, cuda or cuda:N, also for AMD cards.")
+from xcompat.variables import case_timeout, is_disabled
 
 
 def probe(
@@ -34,10 +26,25 @@ def probe(
     """Test every GPU, or `device`, or the CPU where there is no GPU. Nothing in this process changes.
 
     `full` adds the calls that are known to fault or to need much memory. `timeout` is for one case, in seconds.
+    Under XCOMPAT_DISABLE nothing is tested, and the report is empty.
     """
+    if is_disabled():
+        return Report(Environment("cpu", system_name(), platform.python_version()), (), finished=False)
     return report_for(
         cache.stack_key(), device_id(device), full, refresh, case_timeout(timeout), progress or Progress()
     )
+
+
+def stored_report(
+    stack: str, device: str | None, timeout: float, without: frozenset[str] = frozenset()
+) -> Report | None:
+    report = cache.load(cache.report_name(stack, device, without), timeout)
+    if report is None and (device or without):  # The whole machine's report may hold the answer.
+        whole = cache.load(cache.report_name(stack, None), timeout)
+        probed = {result.device for result in whole.results} if whole else set()
+        if whole and (device is None or probed == {device} or (device == "cuda" and "cpu" not in probed)):
+            return replace(whole, finished=whole.finished and not without)
+    return report
 
 
 def report_for(
@@ -51,35 +58,25 @@ def report_for(
 ) -> Report:
     """`without` leaves repairs out of the search."""
     name = cache.report_name(stack, device, without)
+    earlier = stored_report(stack, device, timeout, without)
+    if earlier and not refresh and earlier.settled and (earlier.full or not full):
+        return earlier
+    with cache.turn(name, lambda: progress.step("Waiting for another process's probe")):
+        latest = stored_report(stack, device, timeout, without)
+        # Finished while we waited: it is fresh, and what it left open would stay open for us too.
+        if latest and latest != earlier and latest.finished and (latest.full or not full):
+            return latest
+        from xcompat.examination import Examination
 
-    def stored() -> Report | None:
-        if refresh:
-            return None
-        report = cache.load(name)
-        if report is None and (device or without):  # The whole machine's report may hold the answer.
-            whole = cache.load(cache.report_name(stack, None))
-            probed = {result.device for result in whole.results} if whole else set()
-            if whole and (device is None or probed == {device} or (device == "cuda" and "cpu" not in probed)):
-                return replace(whole, finished=whole.finished and not without)
+        examination = Examination(
+            device, full, timeout, progress, lambda part: cache.store(name, part, timeout)
+        )
+        report = examination.run(None if refresh else latest, without)
+        if not cache.store(name, report, timeout):
+            say(
+                "The result cannot be stored, so every start will probe. "
+                "Set XCOMPAT_CACHE_DIR to a folder of your own."
+            )
+        elif refresh:
+            cache.retire_others(stack, name, report)
         return report
-
-    def suffices(report: Report | None) -> bool:
-        return report is not None and report.settled and (report.full or not full)
-
-    report = stored()
-    if not suffices(report):
-        with cache.turn(name, lambda: progress.step("Waiting for another process's probe")):
-            report = stored()
-            if not suffices(report):
-                from xcompat.examination import Examination
-
-                examination = Examination(
-                    device, full, timeout, progress, lambda part: cache.store(name, part)
-                )
-                report = examination.run(report, without)
-                if not cache.store(name, report):
-                    say(
-                        "The result cannot be stored, so every start will probe. Set XCOMPAT_CACHE_DIR to a folder of your own."
-                    )
-    assert report is not None
-    return report

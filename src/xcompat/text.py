@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import locale
 import re
 import sys
 
@@ -45,15 +44,18 @@ def decode(data: bytes) -> str:
         return data.decode(
             "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace"
         )
-    for encoding in ("utf-8", locale.getpreferredencoding(False)):
-        with contextlib.suppress(UnicodeDecodeError):
-            return data.decode(encoding)
+    with contextlib.suppress(UnicodeDecodeError):
+        return data.decode()
+    import locale  # Rarely needed, and every configure() imports this module.
+
+    with contextlib.suppress(UnicodeDecodeError):
+        return data.decode(locale.getpreferredencoding(False))
     return data.decode("cp1252", "replace")
 
 
 def say(message: str) -> None:
     """One line on the app's stderr, which may be closed, missing or in a legacy code page."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
+    with contextlib.suppress(OSError, ValueError, AttributeError, TypeError, LookupError):
         encoding = getattr(sys.stderr, "encoding", None) or "ascii"
         line = f"xcompat: {printable(message)}\n"
         sys.stderr.write(line.encode(encoding, "replace").decode(encoding))

@@ -12,15 +12,20 @@ _OURS = "XCOMPAT_REPAIRED"
 """Lists our variables, so that the app's child processes can tell them from the user's too."""
 
 
+def variable(name: str) -> str:
+    """cmd.exe keeps the quotes and trailing spaces of `set NAME="value" `."""
+    return os.environ.get(name, "").strip().strip('"')
+
+
 def is_disabled() -> bool:
-    return os.environ.get("XCOMPAT_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off")
+    return variable("XCOMPAT_DISABLE").lower() not in ("", "0", "false", "no", "off")
 
 
 def case_timeout(given: float | None = None) -> float:
-    text = os.environ.get("XCOMPAT_TIMEOUT", "").strip() or DEFAULT_TIMEOUT if given is None else given
+    text = (variable("XCOMPAT_TIMEOUT") or DEFAULT_TIMEOUT) if given is None else given
     try:
         seconds = float(text)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         seconds = 0
     if not 0 < seconds < float("inf"):
         name = "XCOMPAT_TIMEOUT" if given is None else "The timeout"
@@ -29,9 +34,9 @@ def case_timeout(given: float | None = None) -> float:
 
 
 def users_environment() -> dict[str, str]:
-    ours = os.environ.get(_OURS, "").split(";")
+    ours = f";{os.environ.get(_OURS, '')};"  # Not split, since a Windows path list holds semicolons.
     return {
-        name: value for name, value in os.environ.items() if name != _OURS and f"{name}={value}" not in ours
+        name: value for name, value in os.environ.items() if name != _OURS and f";{name}={value};" not in ours
     }
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import io
+import os
 import pkgutil
 import sys
 from typing import Annotated
@@ -52,7 +54,18 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # Legacy code pages lack letters that names and logs use.
     try:
-        build_app()(prog_name="xcompat")
+        try:
+            build_app()(prog_name="xcompat")
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
     except XcompatError as error:
         say(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        if error.errno != (errno.EINVAL if sys.platform == "win32" else errno.EPIPE):  # The reader has left.
+            say(f"The system refused: {error}. Check the path, its permissions and the free space.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
+        sys.exit(1)

@@ -44,11 +44,9 @@ def decide(
     verified: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
     for (device, op, dtype), listed in results.items():
         verified[device][f"{op} {dtype}"] = _usable(listed)
-    failed = {
-        check.subject[:3]: check
-        for check in report.checks
-        if check.status in BROKEN and repaired == bool(kept)
-    }
+    if repaired != bool(kept):  # These were seen with the repairs in place.
+        report = replace(report, checks=(), witnesses=())
+    failed = {check.subject[:3]: check for check in report.checks if check.status in BROKEN}
     decisions = {
         subject: decision
         for subject, listed in results.items()
@@ -59,6 +57,8 @@ def decide(
         device.id is not None and device.runtime == runtime for device in devices
     )
     flags = {flag.name: flag for flag in _flags(found, overrides.values(), runtime)} if whole_machine else {}
+    if runtime == "cpu" and any(device.runtime != "cpu" for device in devices):
+        flags.pop("sdpa.flash", None)  # It would switch the GPU's flash attention off too.
     flags |= {name: Flag(name, bool(value), "your settings say so") for name, value in settings.flags.items()}
     policy = Policy(
         runtime,
@@ -66,7 +66,7 @@ def decide(
         tuple(flag for flag in flags.values() if settings.flags.get(flag.name, True) is not None),
         tuple(Repair(trial.id, trial.setup, trial.reason) for trial in kept if repaired),
         tuple(guard for device in probed for guard in _guards(report, device, settings)),
-        tuple(_advice(report, found, settings, runtime, too_late)),
+        (*_advice(report, found, settings, runtime, too_late), *_against_the_evidence(overrides, results)),
         dict(verified),
         settings.options.get("keep_library_on", False),
     )
@@ -137,12 +137,11 @@ def _flags(results: Sequence[Result], overrides: Collection[Decision], runtime: 
     switches = {"onednn.enabled" if runtime == "cpu" else "cudnn.enabled": (library, False)}
     switches |= {f"sdpa.{route}": (route, True) for route in _FUSED}
     for name, (route, attention) in switches.items():
-        statuses = {
-            each.status for each in results if each.route == route and each.op.startswith("sdpa") == attention
-        }
-        wanted = any(
-            each.routes[0] in (route, STOCK) and each.op.startswith("sdpa") == attention for each in overrides
-        )
+        governed = [
+            each for each in results if each.route == route and each.op.startswith("sdpa") == attention
+        ]
+        statuses, ops = {each.status for each in governed}, {each.op for each in governed}
+        wanted = any(each.routes[0] in (route, STOCK) and each.op in ops for each in overrides)
         if statuses & BROKEN and statuses <= BROKEN | {"unsupported"} and not wanted:
             yield Flag(name, False, f"nothing works on {route_words('sdpa' if attention else '', route)}")
 
@@ -169,17 +168,37 @@ def _advice(
         if trial.kept and trial.id in too_late and settings.repairs.get(trial.id, True):
             from xcompat.fixes import set_commands
 
+            commands = set_commands(trial.setup.variables, report.environment.os)
             yield (
-                f"It is too late for a better remedy ({trial.reason}). Call xcompat.configure() before `import torch`, "
-                f"start the app with `xcompat run`, or first type {set_commands(trial.setup.variables, report.environment.os)}."
+                f"It is too late for a better remedy ({trial.reason}). Call xcompat.configure() before "
+                f"`import torch`, or start the app with `xcompat run`{commands and f', or first type {commands}'}."
             )
     for setting in settings.routes:
         names = {route.name for op in setting.ops for route in routes_of(op, runtime)}
         if setting.route not in (*names, STOCK, LIBRARY):
             yield f"Your settings name the route {setting.route!r}, which this machine does not have."
+        elif setting.device not in (None, *(result.device for result in results)):
+            yield f"Your settings name the device {setting.device}, which is not among those tested."
     if unsure := [result for result in results if result.status == "inconclusive"]:
         kinds = listing(list(dict.fromkeys(OPS[result.op].words for result in unsure))[:3])
-        yield f"Some tests, such as {kinds}, gave no verdict ({unsure[0].detail}). They will be tried again next time."
+        yield (
+            f"Some tests, such as {kinds}, gave no verdict ({unsure[0].detail}). "
+            "They will be tried again next time."
+        )
+
+
+def _against_the_evidence(
+    overrides: dict[Subject, Decision], results: dict[Subject, list[Result]]
+) -> list[str]:
+    """The user's choice wins, but not in silence."""
+    lines = (
+        f"Your settings choose {route_words(each.op, each.route)} for {OPS[each.op].words}, "
+        f"which {STATUS_WORDS[each.status]} here."
+        for subject, decision in overrides.items()
+        for each in results[subject]
+        if each.route == decision.routes[0] and each.status in BROKEN
+    )
+    return list(dict.fromkeys(lines))
 
 
 def with_advice(policy: Policy, advice: Sequence[str]) -> Policy:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from xcompat.catalog import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, routes_of
 from xcompat.errors import UsageError
+from xcompat.policy import settings_file
 from xcompat.text import decode, shorten
 
 STOCK = "stock"
 """The route that leaves an op to torch."""
-FILE_NAME = "xcompat.ini"
-_LARGEST_FILE = 1 << 20
 _SECTIONS = ("routes", "guards", "repairs", "flags", "options")
+_QUOTES_AND_INVISIBLES = "[\"'\u2018\u2019\u201c\u201d\u201e\ufeff\u200b-\u200f\u2060\x00\x1a]"
 _OPTIONS = ("keep_library_on", "tuned")
 _SWITCHES = dict.fromkeys(("on", "yes", "true", "1"), True) | dict.fromkeys(
     ("off", "no", "false", "0"), False
@@ -73,7 +73,7 @@ def _route_names(op: str) -> set[str]:
 
 
 def _route_setting(subject: str, route: str) -> RouteSetting:
-    pattern, *limits = subject.split() or [""]
+    pattern, *limits = subject.replace(",", " ").split() or [""]
     ops = [
         name
         for name, op in OPS.items()
@@ -135,15 +135,14 @@ def from_arguments(**sections: Mapping[str, object] | None) -> Settings:
 def parse(text: str, origin: str) -> Settings:
     """configparser would refuse repeated lines, join indented ones, and not say which line holds a bad value."""
     settings, section = Settings(), None
-    for number, raw in enumerate(text.splitlines(), 1):
-        line = re.sub(
-            "[\"'\u2018\u2019\u201c\u201d\ufeff\x1a]", "", re.split("[#;]", raw, maxsplit=1)[0]
-        ).strip()
+    # Chinese and Japanese keyboards type full-width brackets and signs, which this makes plain.
+    for number, raw in enumerate(re.split(r"\r*\n|\r", unicodedata.normalize("NFKC", text)), 1):
+        line = re.sub(_QUOTES_AND_INVISIBLES, "", re.split("[#;]", raw, maxsplit=1)[0]).strip()
         try:
             if heading := re.fullmatch(r"\[(.*)\]", line):
                 section = _one_of(heading[1].strip().lower(), _SECTIONS, "a section")
             elif line:
-                name, equals, value = line.partition("=")
+                name, equals, value = line.partition("=") if "=" in line else line.rpartition(":")
                 if not equals or section is None:
                     raise UsageError("Write 'name = value' under a heading such as [routes].")
                 settings = settings.plus(entry(section, name, value))
@@ -152,26 +151,10 @@ def parse(text: str, origin: str) -> Settings:
     return settings
 
 
-def default_path() -> Path:
-    import platformdirs
-
-    return Path(platformdirs.user_config_dir("xcompat", appauthor=False), FILE_NAME)
+def from_source(source: settings_file.Source) -> Settings:
+    file, data = source
+    return parse(decode(data), file)
 
 
 def load(path: str | os.PathLike[str] | None = None) -> Settings:
-    """From `path`, or XCOMPAT_SETTINGS, or else xcompat.ini in the current or the user's settings folder."""
-    chosen = path or os.environ.get("XCOMPAT_SETTINGS", "").strip('"')
-    places = [] if chosen else [Path(FILE_NAME), default_path()]
-    # Notepad adds .txt, and Explorer hides that it did.
-    usual = (each for place in places for each in (place, Path(f"{place}.txt")) if os.path.isfile(each))
-    file = Path(chosen).expanduser() if chosen else next(usual, None)
-    if file is None:
-        return Settings()
-    try:
-        with open(file, "rb") as stream:
-            data = stream.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read the settings file {file}: {error.strerror}. Check its path.") from None
-    if len(data) > _LARGEST_FILE:
-        raise UsageError(f"{file} is over 1 MB, so it is not a settings file. Check its path.")
-    return parse(decode(data), str(file))
+    return from_source(settings_file.read(path))

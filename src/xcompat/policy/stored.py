@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xcompat import storage
 from xcompat.calls import Call
+from xcompat.catalog import OPS
 from xcompat.errors import XcompatError
 from xcompat.policy.model import Decision
 from xcompat.records import SCHEMA, from_json, to_json
@@ -31,20 +32,18 @@ def _store(folder: str, name: str, body: dict[str, object]) -> None:
         )
 
 
-def _learned_files() -> Iterator[str]:
-    for root in storage.cache_dirs():
-        with contextlib.suppress(OSError):
-            yield from sorted(name for name in os.listdir(root / _LEARNED) if name.endswith(".json"))
+def _load(folder: str, name: str, key: str) -> Any:
+    body = storage.load(folder, name)
+    return body.get(key) if isinstance(body, dict) and body.get("schema") == SCHEMA else None
 
 
 def learned(stack: str = "") -> list[LearnedRule]:
     """Of one stack, or of all."""
     rules = []
-    for name in dict.fromkeys(_learned_files()):
-        if name.startswith(stack):
-            with contextlib.suppress(TypeError, KeyError, ValueError):
-                rules.append(from_json(LearnedRule, storage.load(_LEARNED, name)["rule"]))
-    return rules
+    for name in dict.fromkeys(file.name for file in storage.files(_LEARNED, stack)):
+        with contextlib.suppress(ValueError):
+            rules.append(from_json(LearnedRule, _load(_LEARNED, name, "rule")))
+    return [rule for rule in rules if rule.decision.op in OPS]
 
 
 def add_learned(rule: LearnedRule) -> None:
@@ -52,15 +51,18 @@ def add_learned(rule: LearnedRule) -> None:
 
 
 def remove_learned(rule: LearnedRule) -> None:
-    for root in storage.cache_dirs():
-        (root / _LEARNED / f"{rule.stack}-{rule.id}.json").unlink(missing_ok=True)
+    name = f"{rule.stack}-{rule.id}.json"
+    storage.remove(_LEARNED, name)
+    if left := storage.files(_LEARNED, name):
+        raise XcompatError(f"Cannot remove {left[0]}. Check its permissions, or delete it yourself.")
 
 
 def tuned(stack: str) -> tuple[Decision, ...]:
     try:
-        return tuple(from_json(Decision, each) for each in storage.load(_TUNED, f"{stack}.json")["decisions"])
-    except (TypeError, KeyError, ValueError):
+        table = from_json(tuple[Decision, ...], _load(_TUNED, f"{stack}.json", "decisions"))
+    except ValueError:
         return ()
+    return tuple(decision for decision in table if decision.op in OPS)
 
 
 def set_tuned(stack: str, decisions: Sequence[Decision]) -> None:

@@ -34,7 +34,7 @@ def _remedy(decision: Decision) -> str:
         return "No route works."
     if decision.routes == (STOCK,):
         return "It is left to torch."
-    if not decision.avoid:
+    if not decision.avoid and decision.source == "probe":
         return "Large calls run in chunks."
     return f"It now uses {route_words(decision.op, decision.routes[0])}."
 
@@ -94,7 +94,7 @@ def describe(policy: Policy) -> list[str]:
         if each.source == "tuned"
     ]
     guards = dict.fromkeys(f"Guard {guard.id}: {guard.reason}." for guard in policy.guards)
-    return [summary(policy), *changes(policy), *map(printable, tuned), *guards]
+    return [summary(policy), *changes(policy), *map(printable, (*tuned, *guards))]
 
 
 def census_lines(census: Sequence[Descriptor], results: Sequence[Result]) -> list[str]:

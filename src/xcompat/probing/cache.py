@@ -13,39 +13,51 @@ from collections.abc import Callable, Iterator
 from xcompat import __version__, storage
 from xcompat.detection.fingerprint import stack_fingerprint
 from xcompat.detection.loaded import app_loaded_libraries
-from xcompat.probing.results import Report
-from xcompat.records import SCHEMA, from_json, to_json
-from xcompat.variables import users_environment
+from xcompat.variables import DEFAULT_TIMEOUT, users_environment
+
+TYPE_CHECKING = False  # A warm configure() needs the key and no report, whose classes are slow to build.
+if TYPE_CHECKING:
+    from xcompat.probing.results import Report
 
 PROBE_VERSION = 1
 """Raise it when a case, a route or a tolerance changes."""
 
-_FOLDER = "reports"
-_KEPT_REPORTS = 64
+FOLDER = "reports"
+KEPT_FILES = 64
+_SHORTEST_TRUSTED_WAIT = 1.0
 _PREFIXES = (
     *("CUDA_", "CUDNN_", "CUBLAS", "CUFFT_", "NVIDIA_", "TORCH_", "PYTORCH_", "ATEN_", "DISABLE_ADDMM"),
     *("HIP", "HSA_", "ROC", "MIOPEN_", "AMD_", "GPU_", "AOTRITON_", "ZLUDA"),
-    *("ONEDNN_", "DNNL_", "MKL_", "LD_", "GLIBC_TUNABLES"),
+    *("ONEDNN_", "DNNL_", "MKL_", "LD_", "DYLD_", "GLIBC_TUNABLES"),
 )
 # torch and its libraries set these by themselves, or they only say where to log and cache.
-_IRRELEVANT = re.compile(
-    r"CUDA_MODULE_LOADING|TORCH_(HOME|LOGS.*|NCCL_.*|COMPILE_.*|CPP_LOG.*)|MKL_(NUM_THR|THREADING).*"
+_IRRELEVANT = (
+    *("CUDA_MODULE_LOADING", "MKL_NUM_THREADS", "MKL_THREADING"),
+    *("TORCH_HOME", "TORCH_LOGS", "TORCH_NCCL_", "TORCH_COMPILE_", "TORCH_CPP_LOG", "TORCH_DISTRIBUTED_"),
 )
+# These differ between the ranks, folders and launchers of one stack.
+_INCIDENTAL = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "PWD", "PYTHONPATH")
 _FILE_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "CUDNN_ERRATA_JSON_FILE")
 _LARGEST_READ = 1 << 20
+
+
+def _python_path(environment: dict[str, str]) -> list[str]:
+    return [
+        each for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each and not _is_ours(each)
+    ]
 
 
 def _injected_files(environment: dict[str, str]) -> Iterator[str]:
     """Files that get into the worker beside torch."""
     for name in _FILE_VARIABLES:
         value = environment.get(name, "")
-        yield from filter(None, re.split("[: ]", value) if name.startswith("LD_") else [value])
+        yield from filter(None, value.replace(":", " ").split() if name.startswith("LD_") else [value])
     yield from app_loaded_libraries()
-    for folder in dict.fromkeys(map(str, sys.path)):
-        for name in ("sitecustomize.py", "usercustomize.py"):
-            path = os.path.join(folder, name)
-            if os.path.exists(path):
-                yield path
+    # Python looks for these before it adds the script's folder, or the current one, to its path.
+    own = [each for each in map(str, sys.path) if each.endswith("-packages")]
+    for folder in dict.fromkeys([*_python_path(environment), os.path.dirname(os.__file__), *own]):
+        for name in ("sitecustomize.py", "usercustomize.py", "sitecustomize/__init__.py"):
+            yield os.path.abspath(os.path.join(folder, name))
 
 
 def _is_ours(folder: str) -> bool:
@@ -55,7 +67,7 @@ def _is_ours(folder: str) -> bool:
 
 def stack_key() -> str:
     environment = users_environment()
-    names = {name for name in environment if name.startswith(_PREFIXES) and not _IRRELEVANT.fullmatch(name)}
+    names = {name for name in environment if name.startswith(_PREFIXES) and not name.startswith(_IRRELEVANT)}
     files = {}
     for path in _injected_files(environment):
         with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -66,11 +78,13 @@ def stack_key() -> str:
             )
             # Such a file may be steered by variables of its own, and then it names them.
             mentioned = {word.decode() for word in re.findall(rb"[A-Z][A-Z0-9_]{3,}", content)}
-            names |= {name for name in mentioned & environment.keys() if not name.endswith("RANK")}
-    python_path = [
-        each for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each and not _is_ours(each)
+            names |= {name for name in mentioned & environment.keys() if not name.endswith(_INCIDENTAL)}
+    facts = [
+        stack_fingerprint(),
+        {name: environment[name] for name in names},
+        files,
+        _python_path(environment),
     ]
-    facts = [stack_fingerprint(), {name: environment[name] for name in names}, files, python_path]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -79,22 +93,44 @@ def report_name(stack: str, device: str | None, without: frozenset[str] = frozen
     return f"{stack}-{hashlib.sha256(variant.encode()).hexdigest()[:8]}.json"
 
 
-def load(name: str) -> Report | None:
-    stored = storage.load(_FOLDER, name)
+def load(name: str, timeout: float = DEFAULT_TIMEOUT) -> Report | None:
+    """None for a missing, torn or foreign file. A hang counts as untested for a caller who will wait longer."""
+    from dataclasses import replace
+
+    from xcompat.catalog import DTYPES, OPS
+    from xcompat.probing.results import Report
+    from xcompat.records import SCHEMA, from_json
+
+    stored = storage.load(FOLDER, name)
     try:
-        return from_json(Report, stored["report"]) if stored["schema"] == SCHEMA else None
+        report, waited = from_json(Report, stored["report"]), float(stored.get("timeout", DEFAULT_TIMEOUT))
+        known = all(each.op in OPS and each.dtype in DTYPES for each in report.results + report.final_results)
+        if stored["schema"] != SCHEMA or not known or (report.finished and not report.results):
+            return None
     except (TypeError, KeyError, ValueError):
         return None
+    wanted = _SHORTEST_TRUSTED_WAIT if timeout == DEFAULT_TIMEOUT else timeout
+    if waited < wanted and any(each.status == "hang" for each in report.results):
+        certain = tuple(each for each in report.results if each.status != "hang" and not each.inferred)
+        return replace(report, results=certain, finished=False)
+    return report
 
 
-def store(name: str, report: Report) -> bool:
-    stored = storage.store(_FOLDER, name, {"schema": SCHEMA, "report": to_json(report)})
-    with contextlib.suppress(OSError):
-        folder = storage.writable_dir(_FOLDER)
-        reports = sorted(folder.glob("*.json"), key=os.path.getmtime) if folder else []
-        for old in reports[:-_KEPT_REPORTS]:
-            old.unlink()
-    return stored
+def store(name: str, report: Report, timeout: float = DEFAULT_TIMEOUT) -> bool:
+    from xcompat.records import SCHEMA, to_json
+
+    return storage.store(
+        FOLDER, name, {"schema": SCHEMA, "timeout": timeout, "report": to_json(report)}, KEPT_FILES
+    )
+
+
+def retire_others(stack: str, name: str, report: Report) -> None:
+    """Remove the stack's other reports on the same devices, which would otherwise outlive a refresh."""
+    devices = {result.device for result in report.results}
+    for other in {file.name for file in storage.files(FOLDER, stack)} - {name}:
+        older = load(other)
+        if older is None or any(result.device in devices for result in older.results):
+            storage.remove(FOLDER, other)
 
 
 @contextlib.contextmanager

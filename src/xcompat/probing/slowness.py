@@ -23,6 +23,10 @@ _ROUNDS, _NEW_SHAPES = 5, 3
 _WORDS = {"steady": "a call", "new_shape": "each new shape", "peak": "a call"}
 
 
+def is_timed(op: str) -> bool:
+    return OPS[op].kind.startswith(("conv", "sdpa"))
+
+
 def _floors(op: str, runtime: str) -> dict[str, float]:
     """Below these, a ratio is noise or the usual price of a library. docs/probe.md gives the reasons."""
     plans = 2.0 if op.startswith("sdpa") else 0.04
@@ -86,7 +90,7 @@ def find(
     slow: dict[Key, Result] = {}
     for key, result in results.items():
         op, dtype, _ = key
-        if result.status != "ok" or key in slow or not OPS[op].kind.startswith(("conv", "sdpa")):
+        if result.status != "ok" or key in slow or not is_timed(op):
             continue
         call = _suspect_call(worker, device, key, replies.get(key, []))
         if call is None:

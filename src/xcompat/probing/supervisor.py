@@ -5,16 +5,20 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from xcompat.children.exits import describe_exit, was_killed
 from xcompat.children.inside import Message
 from xcompat.children.process import Child
+from xcompat.detection.model import Environment
 from xcompat.errors import XcompatError
+from xcompat.text import shorten
 
 START_SECONDS = 180.0
 """For importing torch, which a virus scanner can slow to minutes."""
@@ -22,6 +26,7 @@ _DEVICE_START_SECONDS = 30.0
 _LONGEST_COMPILE_SECONDS = 3600.0
 _BUSY_PAGE_FAULTS = 200
 _TICK_SECONDS = 0.25
+_Self = TypeVar("_Self", bound="Supervisor")
 
 
 class Task(NamedTuple):
@@ -29,16 +34,30 @@ class Task(NamedTuple):
     arguments: Mapping[str, Any]
 
 
-class StartFailed(XcompatError):
-    """The worker died or hung before it could take a task."""
+def _cause(verdict: Message) -> str:
+    """Python's last exception, or else how the process ended and the first thing that it said."""
+    stderr = verdict.get("stderr", "")
+    if raised := re.findall(r"^[\w.]*(?:Error|Exception):\s+\S.*", stderr, re.MULTILINE):
+        return shorten(raised[-1], 400)
+    return shorten(": ".join([verdict["detail"], *stderr.strip().splitlines()[:1]]), 400)
 
-    def __init__(self, verdict: Message) -> None:
-        lines = verdict.get("stderr", "").strip().splitlines()
-        cause = lines[-1 if any(line.startswith("Traceback") for line in lines) else 0] if lines else ""
-        super().__init__(
-            f"The probe could not start: {verdict['detail']}. {cause} Run `xcompat detect` for the likely cause."
-        )
-        self.verdict = verdict
+
+class StartFailed(XcompatError):
+    """The worker died or hung before it could take a task. `environment` may hold findings that say why."""
+
+    def __init__(self, verdict: Message, environment: Environment | None = None) -> None:
+        super().__init__(verdict, environment)
+        self.verdict, self.environment, self.cause = verdict, environment, _cause(verdict)
+
+    def __str__(self) -> str:
+        findings = self.environment.findings if self.environment else ()
+        cause = self.cause.rstrip(".")
+        words = [f"{finding.problem} {finding.fix}" for finding in findings]
+        if not any(cause in each for each in words):
+            words.insert(0, f"The cause: {cause}.")
+        if not findings:
+            words.append("`xcompat detect` may say more.")
+        return " ".join(["The probe could not start.", *words])
 
 
 class Supervisor:
@@ -64,22 +83,30 @@ class Supervisor:
         self._pid: int | None = None
         self._opened: Sequence[Task] | None = None
         self._background: dict[int, Message | None] = {}
-        self._child: Child | None = self._spawn()
+        self._closed, self._spawning = False, threading.Lock()
+        self._child: Child | None = None
+        self._spawn()
 
     @property
     def start_timeout(self) -> float:
         """For starting a GPU, which is not one of the cases that `timeout` limits."""
         return max(_DEVICE_START_SECONDS, self.timeout)
 
-    def _spawn(self) -> Child:
-        child = Child(self._entry, self._variables)
-        child.send({"preload": self._preload})
-        return child
+    def _spawn(self) -> None:
+        with self._spawning:  # Another thread may be closing this supervisor.
+            if self._closed:
+                raise XcompatError("The probe has ended.")
+            try:
+                self._child = Child(self._entry, self._variables)
+            except OSError as error:
+                raise StartFailed({"detail": f"Python cannot be started again ({error})"}) from None
+            self._child.send({"preload": self._preload})
 
     def hello(self) -> Message:
         """Wait until the worker has finished its imports."""
         while self._pid is None:
-            self._child = self._child or self._spawn()
+            if self._child is None:
+                self._spawn()
             message = self._await(
                 lambda each: each["type"] in ("hello", "born"), max(START_SECONDS, self.timeout)
             )
@@ -88,6 +115,7 @@ class Supervisor:
             elif message.get("type") == "born":
                 self._pid, self._opened = message["pid"], None
             else:
+                self._forget_life(whole=True)
                 raise StartFailed(message)
         assert self._hello is not None
         return self._hello
@@ -108,7 +136,7 @@ class Supervisor:
         opened = self.open()
         if opened["status"] != "ok":
             return opened
-        shared = None in self._background.values()
+        shared = any(each is None or each.get("dead") for each in self._background.values())
         reply = self._run(task, timeout or self.timeout)
         if shared and (self._pid is None or reply.get("dead")):
             self.restart()  # It may have been another task's doing.
@@ -157,11 +185,10 @@ class Supervisor:
         """The wanted message, or a verdict on the worker's death."""
         child, phase = self._child, None
         assert child is not None
-        started = window_start = time.monotonic()
+        waited = window_start = 0.0
         faults: int | None = None
         while True:
             message = child.receive(_TICK_SECONDS)  # Short waits let Ctrl-C through on Windows.
-            now = time.monotonic()
             if message is not None:
                 if message.get("id") in self._background:
                     self._background[message["id"]] = message["reply"]
@@ -171,22 +198,26 @@ class Supervisor:
                     return self._death(message, phase)
                 phase = message.get("phase", phase)
                 continue
+            waited += (
+                _TICK_SECONDS  # Not the clock, which runs on while the machine sleeps or the job is stopped.
+            )
             if faults is None:
                 faults = child.page_faults(self._pid or 0)
             may_compile = self.compiles or child.output.mentions_compiling
-            if may_compile and self._on_compiling and now - started > 5:
-                self._on_compiling(now - started)
-            if now - window_start < timeout:
+            if may_compile and self._on_compiling and waited > 5:
+                self._on_compiling(waited)
+            if waited - window_start < timeout:
                 continue
-            before, faults, window_start = faults, child.page_faults(self._pid or 0), now
+            before, faults, window_start = faults, child.page_faults(self._pid or 0), waited
             compiling = may_compile and faults - before > _BUSY_PAGE_FAULTS
-            if not compiling or now - started > _LONGEST_COMPILE_SECONDS:
+            if not compiling or waited > _LONGEST_COMPILE_SECONDS:
                 stderr = child.output.text()
                 self.restart()
                 status = "inconclusive" if compiling or phase == "reference" else "hang"
-                what = "still compiling" if compiling else "no answer"
                 detail = (
-                    f"{what} after {now - started:.0f} s" if compiling else f"{what} within {timeout:g} s"
+                    f"still compiling after {waited:.0f} s"
+                    if compiling
+                    else f"no answer within {timeout:g} s"
                 )
                 return {"status": status, "detail": detail, "stderr": stderr, "ended": True}
 
@@ -207,12 +238,16 @@ class Supervisor:
 
     def _forget_life(self, whole: bool) -> None:
         self._pid = None
-        self._background = {ticket: reply for ticket, reply in self._background.items() if reply is not None}
-        if self._child is not None:
-            self._child.output.ended.clear()
+        self._background = {
+            ticket: reply
+            for ticket, reply in self._background.items()
+            if reply is not None and not reply.get("dead")
+        }
+        if (child := self._child) is not None:
+            child.output.ended.clear()
             if whole:
-                self._child.close()
                 self._child = None
+                child.close()
 
     def restart(self) -> None:
         """End the worker's current life; the next task gets a fresh one."""
@@ -230,9 +265,11 @@ class Supervisor:
         self._forget_life(whole=message is None or message["type"] == "gone")
 
     def close(self) -> None:
+        with self._spawning:
+            self._closed = True
         self._forget_life(whole=True)
 
-    def __enter__(self) -> Supervisor:
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -17,7 +17,6 @@ from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Result, Status
 from xcompat.probing.tasks import TorchWorker
 
-_DEATHS_OF_A_FAMILY = 3
 _DEATHS_WITHOUT_ANY_SUCCESS = 12
 _STDERR_KEPT = 4000
 
@@ -78,7 +77,7 @@ class DeviceSweep:
         self._id = device.id or "cpu"
         self._library = LIBRARY_ROUTES[device.runtime]
         self._cases: Callable[[str, str], dict[str, Call]] = functools.cache(
-            lambda *of: cases_for(*of, device)
+            lambda op, dtype: cases_for(op, dtype, device)
         )
         self._groups = [
             Group(op, dtype, route)
@@ -112,9 +111,24 @@ class DeviceSweep:
             if group.route.last_resort and self._lacks_a_route(group.op, group.dtype):
                 self._settle(group)
         if self._hopeless is None:
-            self._results |= slowness.find(self._worker, self._device, self._results, self._replies)
+            self._results |= slowness.find(self._worker, self._device, self._results, self._timings(usual))
         keys = ((group.op, group.dtype, group.route.name) for group in self._groups)
         return [self._results[key] for key in keys if key in self._results]
+
+    def _timings(self, groups: list[Group]) -> dict[slowness.Key, list[Message]]:
+        """A verdict from an earlier run has no replies, and may have been stored before any race."""
+        timings = dict(self._replies)
+        for op, dtype, route in groups:
+            key = op, dtype, route.name
+            if (
+                key not in timings
+                and route.builtin
+                and slowness.is_timed(op)
+                and self._results[key].status == "ok"
+            ):
+                first = next(iter(self._cases(op, dtype).values()))
+                timings[key] = [self._worker.run(tasks.case(first, route.name))]
+        return timings
 
     def only(self, op: str, dtype: str, route: str) -> Result:
         self._worker.use(self._device)
@@ -164,6 +178,8 @@ class DeviceSweep:
             return
         result = self._known.get((self._id, *key)) or self._infer(group) or self._measure(group)
         self._results[key] = result
+        if result.status in ("ok", "slow"):
+            self._living.add(group.family)
         if self._on_result:
             total = sum(not each.route.last_resort for each in self._groups)
             self._on_result(result, min(len(self._results), total), total)
@@ -213,16 +229,18 @@ class DeviceSweep:
         deaths.append(result)
         descriptor = self._descriptor_for(group)
         ops = {name for name, op in OPS.items() if op.kind == group.family[0]}
+        mildest = min(deaths, key=lambda each: each.status in BROKEN)  # A killed worker is no evidence.
         if descriptor is not None and descriptor.status == result.status:
             self._condemned |= {(kind, self._library): result for kind in descriptor.needed_by}
         elif (
             group.family not in self._living
-            and len(deaths) >= _DEATHS_OF_A_FAMILY
+            and set(DTYPES) == {each.dtype for each in deaths}
             and ops == {each.op for each in deaths}
         ):
-            self._condemned[group.family] = result
-        if not self._living and sum(map(len, self._deaths.values())) >= _DEATHS_WITHOUT_ANY_SUCCESS:
-            self._hopeless = result
+            self._condemned[group.family] = mildest
+        everywhere = [each for listed in self._deaths.values() for each in listed]
+        if not self._living and len(everywhere) >= _DEATHS_WITHOUT_ANY_SUCCESS:
+            self._hopeless = min(everywhere, key=lambda each: each.status in BROKEN)
 
 
 def copies_for(results: Iterable[Result], device: Device) -> list[Result]:

@@ -6,6 +6,9 @@ from typing import Annotated, Optional
 import typer
 
 from xcompat.cli.console import JsonOption, console, print_json
+from xcompat.errors import UsageError, XcompatError
+from xcompat.text import say
+from xcompat.variables import is_disabled
 
 
 def probe(
@@ -37,15 +40,22 @@ def probe(
     """
     from xcompat.cli.matrix import print_probe
     from xcompat.cli.progress import showing_progress
-    from xcompat.outcome import outcome
+    from xcompat.outcome import failure_to_json, outcome
 
-    with showing_progress() as progress:
-        found = outcome(device, full, refresh, timeout, settings, progress)
+    try:
+        with showing_progress() as progress:
+            found = outcome(device, full, refresh, timeout, settings, progress)
+    except XcompatError as error:
+        if as_json and not isinstance(error, UsageError):
+            print_json(failure_to_json(error))
+        raise
     if as_json:
         print_json(found.to_json())
-    else:
+    if is_disabled():
+        say("XCOMPAT_DISABLE is set, so nothing was tested. Unset it to probe.")
+    elif not as_json:
         print_probe(console(), found.report, found.policy)
-    raise typer.Exit(1 if found.policy.stranded else 0)
+    raise typer.Exit(0 if found.works else 1)
 
 
 def register(app: typer.Typer) -> None:
