@@ -3,30 +3,18 @@
 import json
 from dataclasses import replace
 from io import StringIO
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
+from support.machines import NAMES, facts_of, saved
 
 from xcompat.cli.machine import print_machine
 from xcompat.detection import classify, detect
 from xcompat.detection.model import Device, Driver, Environment, Facts, Gpu, Library, TorchBuild, TorchView
 from xcompat.detection.readings import nvrtc_files
 from xcompat.records import from_json, to_json
-from xcompat.text import decode
-
-FIXTURES = Path(__file__).with_name("fixtures")
-
-
-def saved(name):
-    data = json.loads(decode((FIXTURES / f"{name}.json").read_bytes()))
-    return data.get("environment", data)
-
-
-def facts_of(name, **changes):
-    return replace(from_json(Facts, saved(name)["facts"]), **changes)
 
 
 def ids(machine):
@@ -40,7 +28,7 @@ def view_of(facts, *cards, libraries=(), **build):
     return TorchView(replace(facts.torch, **build), devices, libraries)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.json")))
+@pytest.mark.parametrize("name", NAMES)
 def test_a_saved_machine_gets_its_runtime_and_fixes(name):
     expected = saved(name)
     found = classify(facts_of(name), expected.get("view") and from_json(TorchView, expected["view"]))
@@ -131,6 +119,32 @@ def test_no_override_is_offered_that_would_break_another_card_or_the_users_own()
 def test_hiding_an_igpu_keeps_the_users_own_selection():
     (finding,) = classify(facts_of("zluda-igpu-gfx1036", variables={"HIP_VISIBLE_DEVICES": "2,0"})).findings
     assert finding.variables == {"HIP_VISIBLE_DEVICES": "0"}
+
+
+def test_a_runtime_that_nothing_uses_is_not_listed():
+    idle_hip, idle_cuda = Driver(version=50731921, status=100), Driver(version=13000, status=100)
+    nvidia, amd = (
+        facts_of("gtx16-fp16-black-image", hip=idle_hip),
+        facts_of("miopen-igemm-wrong", cuda=idle_cuda),
+    )
+    listed = [
+        [bool(classify(each).library(name)) for name in ("cuda-driver", "hip")] for each in (nvidia, amd)
+    ]
+    assert listed == [[True, False], [False, True]]
+
+
+@pytest.mark.parametrize(
+    ("version", "command"),
+    [
+        ("2.3.1+cu118", "--no-deps torch==2.3.1+cu118 --index-url https://download.pytorch.org/whl/cu118`"),
+        ("2.8.0.dev20250601+cu118", None),
+        ("2.3.1", None),
+    ],
+)
+def test_restoring_cudart_cannot_bring_another_build_of_torch(version, command):
+    (finding,) = classify(facts_of("zluda-cudart", torch=TorchBuild(version, cuda="11.8"))).findings
+    assert command in finding.fix if command else "pip" not in finding.fix
+    assert version in finding.fix
 
 
 words = st.sampled_from(

@@ -2,6 +2,8 @@
 
 import pytest
 
+from xcompat.detection.readings import nvrtc_files
+
 XTX = "AMD Radeon RX 7900 XTX|gfx1100|24576|0"
 IGPU = "AMD Radeon Graphics|gfx1036|512|0"
 RTX = "NVIDIA GeForce RTX 4090|8.9|24564|0"
@@ -203,10 +205,11 @@ def test_foreign_cudnn_and_missing_nvrtc_in_pips_layout(machine):
     names = ("libnvrtc-builtins.so.12.6", "libnvrtc.so.12")
     toolkit = [str(machine.install("vendor-library", machine.folder / "cuda/lib64" / name)) for name in names]
     machine.variables["CUDA_HOME"] = str(machine.folder / "cuda")
-    foreign, nvrtc = machine.detect().findings
+    found = machine.detect()
+    foreign, nvrtc = found.findings
     assert (foreign.id, str(machine.search) in foreign.fix) == ("foreign-cudnn", True)
-    assert "torch==2.7.1 --index-url https://download.pytorch.org/whl/cu126" in nvrtc.fix
-    assert (nvrtc.id, list(nvrtc.preload)) == ("nvrtc-missing", toolkit)
+    assert "torch==2.7.1+cu126 --index-url https://download.pytorch.org/whl/cu126" in nvrtc.fix
+    assert (nvrtc.id, list(nvrtc_files(found.facts))) == ("nvrtc-missing", toolkit)
 
 
 @on_linux

@@ -129,16 +129,17 @@ def _hip_version(number: int) -> str:
 def _libraries(facts: Facts, view: TorchView | None, build: TorchBuild | None, zluda: bool) -> list[Library]:
     """One entry for each name. What torch had loaded beats what our child loaded, which beats the disk."""
     found = []
-    if facts.cuda and facts.cuda.version:
+    if facts.cuda and facts.cuda.version and (facts.cuda.gpus or (build and build.cuda)):
         found.append(
             Library("cuda-driver", _cuda_version(facts.cuda.version), facts.cuda.path, "cuDriverGetVersion")
         )
     if facts.cuda and is_zluda_driver(facts):
         found.append(Library("zluda", zluda_fork(facts), facts.cuda.path, "the driver's name and exports"))
-    if facts.hip and facts.hip.version:
+    uses_hip = zluda or bool(build and build.hip)
+    if facts.hip and facts.hip.version and (uses_hip or facts.hip.gpus or facts.listed_gpus):
         found.append(Library("hip", _hip_version(facts.hip.version), facts.hip.path, "hipRuntimeGetVersion"))
     wanted: tuple[str, ...] = _CUDA_LIBRARIES if build and build.cuda else ()
-    wanted += _HIP_LIBRARIES if zluda or (build and build.hip) else ()
+    wanted += _HIP_LIBRARIES if uses_hip else ()
     on_disk = [each for each in facts.files if each.source != places.SDK or each.name in _HIP_LIBRARIES]
     found += [each for each in (*facts.loaded, *on_disk) if each.name in wanted]
     by_name: dict[str, Library] = {}

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from xcompat.detection import places, readings
 from xcompat.detection.model import Environment, Facts, Finding, Library
 from xcompat.detection.readings import path_of
-from xcompat.detection.wheels import same_torch, torch_for_zluda
+from xcompat.detection.wheels import reinstall_command, torch_for_zluda
 from xcompat.fixes import fix
 from xcompat.text import listing
 
@@ -56,12 +56,8 @@ def missing_nvrtc(machine: Environment, facts: Facts) -> Iterator[Finding]:
     found |= {library.name for library in (machine.view.libraries if machine.view else ())}
     if missing := [name for name in ("nvrtc", "nvrtc-builtins") if name not in found]:
         problem = f"torch cannot load {listing(missing)}, which cuDNN needs to build attention kernels."
-        yield Finding(
-            "nvrtc-missing",
-            problem,
-            fix("nvrtc-missing", facts.os, torch=same_torch(machine)),
-            preload=readings.nvrtc_files(facts),
-        )
+        advice = fix("nvrtc-missing", facts.os, command=reinstall_command(machine))
+        yield Finding("nvrtc-missing", problem, advice)
 
 
 def zluda_files(machine: Environment, facts: Facts) -> Iterator[Finding]:
@@ -69,9 +65,8 @@ def zluda_files(machine: Environment, facts: Facts) -> Iterator[Finding]:
         if file.name == "cudart" and file.source == places.TORCH and file.path in facts.zluda_files:
             name = path_of(facts, file.path).name
             problem = f"torch's {name} was replaced by ZLUDA's incomplete one, which aborts in torchvision."
-            yield Finding(
-                "zluda-cudart", problem, fix("zluda-cudart", facts.os, file=name, torch=same_torch(machine))
-            )
+            advice = fix("zluda-cudart", facts.os, file=name, command=reinstall_command(machine, "--no-deps"))
+            yield Finding("zluda-cudart", problem, advice)
     # vosen's launcher redirects these libraries itself, and only Windows' apps copy them.
     if machine.runtime != "zluda" or facts.os != "windows" or readings.zluda_fork(facts) == "vosen":
         return

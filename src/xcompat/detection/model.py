@@ -50,8 +50,6 @@ class Finding:
     fix: str
     variables: dict[str, str] = field(default_factory=dict, hash=False)
     """Environment variables that may repair it."""
-    preload: tuple[str, ...] = ()
-    """Libraries that may repair it, when loaded in this order before torch."""
 
 
 @dataclass(frozen=True)

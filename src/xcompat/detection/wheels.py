@@ -18,10 +18,14 @@ def _cuda_build(tag: str) -> str:
     return f"the {tag} build (`{command} --index-url {_WHEELS}{tag}`)"
 
 
-def same_torch(machine: Environment) -> str | None:
-    """pip's arguments for the torch that is installed, if it is a release."""
-    release = re.fullmatch(r"([0-9.]+)\+(cu[0-9]+)", machine.torch.version if machine.torch else "")
-    return f"torch=={release[1]} --index-url {_WHEELS}{release[2]}" if release else None
+def reinstall_command(machine: Environment, *options: str) -> str:
+    """How to get the installed torch again. A command that could bring another build is never given."""
+    version = machine.torch.version if machine.torch else ""
+    release = re.fullmatch(r"[0-9.]+\+(cu[0-9]+)", version)
+    if release is None:
+        return f"install torch {version} again from where you got it, or run the app's installer"
+    command = " ".join(["python -m pip install --force-reinstall", *options])
+    return f"`{command} torch=={version} --index-url {_WHEELS}{release[1]}`"
 
 
 def wheel_for(card: Device, facts: Facts) -> str | None:

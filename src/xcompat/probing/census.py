@@ -21,28 +21,61 @@ _CONV = _FORWARD + _BACKWARD_FILTER + _BACKWARD_DATA
 _GRAPH = (*_CONV, "sdpa", "sdpa_backward")
 _RNN, _GRID = ("rnn", "rnn_backward"), ("grid_sample", "grid_sample_backward")
 
-# In the order of cudnnBackendDescriptorType_t, each with the kinds of op that cannot do without it.
-_BACKEND: tuple[tuple[str, tuple[str, ...]], ...] = (
-    ("pointwise", ()),
-    ("convolution", _CONV),
-    ("engine", _CONV),
-    ("engine configuration", _GRAPH),
-    ("engine heuristics", _CONV),
-    ("execution plan", _GRAPH),
-    *((name, ()) for name in ("intermediate info", "knob choice", "knob info", "layout info")),
-    ("convolution forward", _FORWARD),
-    ("convolution backward-filter", _BACKWARD_FILTER),
-    ("convolution backward-data", _BACKWARD_DATA),
-    ("pointwise operation", ()),
-    ("generate statistics", ()),
-    ("operation graph", _GRAPH),
-    ("variant pack", _GRAPH),
-    ("tensor", _GRAPH),
-    *(
-        (name, ())
-        for name in ["matmul", "matmul operation", "batch-norm finalize", "reduction", "reduction operation", "batch-norm backward-weights", "resample", "resample forward", "resample backward", "concat", "signal", "norm forward", "norm backward", "reshape", "random numbers", "random numbers operation", "kernel cache", "paged cache load", "block quantize", "block dequantize"]
-    ),
-)
+# cudnnBackendDescriptorType_t in cuDNN 9.19.
+_BACKEND = {
+    0: "pointwise",
+    1: "convolution",
+    2: "engine",
+    3: "engine configuration",
+    4: "engine heuristics",
+    5: "execution plan",
+    6: "intermediate info",
+    7: "knob choice",
+    8: "knob info",
+    9: "layout info",
+    10: "convolution forward",
+    11: "convolution backward-filter",
+    12: "convolution backward-data",
+    13: "pointwise operation",
+    14: "generate statistics",
+    15: "operation graph",
+    16: "variant pack",
+    17: "tensor",
+    18: "matmul",
+    19: "matmul operation",
+    20: "batch-norm finalize",
+    21: "reduction",
+    22: "reduction operation",
+    23: "batch-norm backward-weights",
+    24: "resample",
+    25: "resample forward",
+    26: "resample backward",
+    27: "concat",
+    28: "signal",
+    29: "norm forward",
+    30: "norm backward",
+    31: "reshape",
+    32: "random numbers",
+    33: "random numbers operation",
+    34: "kernel cache",
+    35: "paged cache load",
+    36: "block quantize",
+    37: "block dequantize",
+    38: "device properties",
+    39: "expand band matrix",
+    40: "contract band matrix",
+    41: "attention forward",
+    42: "grouped matmul for experts",
+    43: "attention backward",
+}
+# The kinds of op that cannot do without each type.
+_NEEDED_BY = {
+    **dict.fromkeys((1, 2, 4), _CONV),
+    **dict.fromkeys((3, 5, 15, 16, 17), _GRAPH),
+    10: _FORWARD,
+    11: _BACKWARD_FILTER,
+    12: _BACKWARD_DATA,
+}
 _LEGACY = {
     "Tensor": (),
     "Filter": (),
@@ -67,7 +100,8 @@ def _questions(library: str) -> Iterator[_Question]:
         for name, needed_by in _MIOPEN.items():
             yield _Question("miopen", name, f"miopenCreate{name}Descriptor", None, needed_by)
         return
-    for number, (name, needed_by) in enumerate(_BACKEND):
+    for number, name in _BACKEND.items():
+        needed_by = _NEEDED_BY.get(number, ())
         yield _Question("cudnn-backend", name, "cudnnBackendCreateDescriptor", number, needed_by)
     for name, needed_by in _LEGACY.items():
         yield _Question("cudnn-legacy", name, f"cudnnCreate{name}Descriptor", None, needed_by)
@@ -76,16 +110,16 @@ def _questions(library: str) -> Iterator[_Question]:
 def take_census(worker: Supervisor, libraries: Sequence[Library]) -> tuple[Descriptor, ...]:
     """Empty if no such library is loaded, or if it cannot be loaded alone (or cffi is missing)."""
     library = next((each for each in libraries if each.name in ("cudnn", "miopen") and each.path), None)
+    if library is None:
+        return ()
     found: list[Descriptor] = []
     with contextlib.suppress(XcompatError):
-        for api, name, function, number, needed_by in _questions(library.name) if library else ():
-            assert library is not None
+        for api, name, function, number, needed_by in _questions(library.name):
             task = Task(ENTRY, {"path": library.path, "function": function, "number": number})
             reply = worker.run(task, min(worker.timeout, _SECONDS_EACH))
-            if (
-                reply["status"] == "inconclusive"
-                or sum(each.status == "hang" for each in found) >= _MOST_HANGS
-            ):
+            if reply["status"] == "inconclusive":
                 break
             found.append(Descriptor(api, name, reply["status"], number, needed_by, reply.get("detail", "")))
+            if sum(each.status == "hang" for each in found) >= _MOST_HANGS:
+                break
     return tuple(found)

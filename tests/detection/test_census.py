@@ -1,0 +1,112 @@
+"""The descriptor census: on stand-ins, on Linux and under Wine, and on a real cuDNN where there is one."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.stacks import stacks
+
+__all__ = ["stacks"]
+CENSUS = """
+import json, sys
+from xcompat.detection.model import Library
+from xcompat.probing import census
+from xcompat.probing.supervisor import Supervisor
+from xcompat.records import to_json
+
+with Supervisor(census.ENTRY, float(sys.argv[3])) as worker:
+    print(json.dumps(to_json(census.take_census(worker, [Library(sys.argv[1], path=sys.argv[2])]))))
+"""
+BACKEND_TYPES = range(44)
+WORDS = {"BN": "batch-norm", "BWD": "backward", "FWD": "forward", "RNG": "random", "SDPA": "attention"}
+WORDS |= {"MOE": "experts", "OPERATION": "", "SCALE": "", "STATISTICS": ""}
+
+
+def by_key(descriptors):
+    return {each["name"] if each["number"] is None else each["number"]: each for each in descriptors}
+
+
+def census_of(machine, kind, *, timeout=30):
+    name = kind.partition("-")[0]
+    file = {"cudnn": ("libcudnn.so.9", "cudnn64_9.dll"), "miopen": ("libMIOpen.so.1", "MIOpen.dll")}[name]
+    path = machine.install(kind, machine.torch_lib / file[machine.windows])
+    return by_key(machine.run("-c", CENSUS, name, machine.named(path), str(timeout)))
+
+
+def having(status, census):
+    return {key for key, each in census.items() if each["status"] == status}
+
+
+def test_an_abort_costs_only_its_own_descriptor(machine):
+    if machine.windows:  # Each death there costs a new interpreter.
+        machine.variables["STANDIN_CUDNN_TYPES"] = ",".join(
+            str(n) for n in BACKEND_TYPES if n not in (11, 12)
+        )
+    census = census_of(machine, "cudnn")
+    assert {11, 12} <= having("crash", census)
+    assert {10, 13, 17, "Convolution", "RNN"} <= having("ok", census)
+    assert census[12]["needed_by"] == ["conv_transpose", "conv_backward_data"]
+    assert ("aborted (0xC0000409)" if machine.windows else "aborted (SIGABRT)") in census[12]["detail"]
+
+
+def test_vosens_cudnn_has_only_the_legacy_descriptors(machine):
+    census = census_of(machine, "cudnn-vosen")
+    assert having("unsupported", census) == set(BACKEND_TYPES)
+    assert {"Tensor", "Filter", "Convolution"} <= having("ok", census)
+
+
+def test_miopen_that_refuses_aborts_and_hangs(machine):
+    machine.variables |= {
+        "STANDIN_UNSUPPORTED": "miopenCreateRNNDescriptor",
+        "STANDIN_ABORT": "miopenCreateConvolutionDescriptor",
+        "STANDIN_HANG": "miopenCreateDropoutDescriptor",
+    }
+    statuses = {name: each["status"] for name, each in census_of(machine, "miopen", timeout=2).items()}
+    assert statuses == {
+        "Tensor": "ok",
+        "Convolution": "crash",
+        "RNN": "unsupported",
+        "Dropout": "hang",
+        "Pooling": "ok",
+    }
+
+
+def test_a_library_that_does_not_load_gives_no_verdict(machine):
+    (damaged := machine.torch_lib / "cudnn64_9.dll").write_text("cut short")
+    assert machine.run("-c", CENSUS, "cudnn", machine.named(damaged), "30") == []
+
+
+@pytest.fixture
+def real_cudnn():
+    for folder in sys.path:
+        if Path(folder, "nvidia/cudnn/lib/libcudnn.so.9").exists():
+            return Path(folder, "nvidia/cudnn")
+    return pytest.skip("needs cuDNN 9: pip install --no-deps nvidia-cudnn-cu13")
+
+
+def real_census(real_cudnn, environment):
+    command = [sys.executable, "-c", CENSUS, "cudnn", real_cudnn / "lib/libcudnn.so.9", "30"]
+    return by_key(json.loads(subprocess.check_output(command, env=environment)))
+
+
+def test_the_real_cudnn_shows_exactly_the_injected_faults(real_cudnn, stacks):
+    healthy, broken = (
+        real_census(real_cudnn, stacks.environment(s)) for s in ("healthy", "11=fail,12=abort")
+    )
+    changed = {key: each["status"] for key, each in broken.items() if each != healthy[key]}
+    assert changed == {11: "unsupported", 12: "crash"}
+    assert {key for key, each in healthy.items() if each["needed_by"]} <= having("ok", healthy)
+
+
+def test_the_names_follow_cudnns_header(real_cudnn, stacks):
+    header = (real_cudnn / "include/cudnn_graph.h").read_text()
+    constants = re.findall(r"CUDNN_BACKEND_(\w+)_DESCRIPTOR\s*=\s*(\d+)", header)
+    assert constants
+    census = real_census(real_cudnn, stacks.environment("healthy"))
+    for constant, number in constants:
+        if int(number) in BACKEND_TYPES:
+            words = [WORDS.get(word, word.lower()[:4]) for word in constant.split("_")]
+            assert all(word in census[int(number)]["name"] for word in words), constant

@@ -1,0 +1,51 @@
+"""A sitecustomize under which the probe takes the CPU for a Radeon, and oneDNN for MIOpen. A stand-in.
+
+The worker and its kernels are real; only the names in its messages change. STANDIN_FAULTS holds the faults of
+support/faults.py, which STANDIN_MENDED_BY (NAME=value) removes. As MIOpen does, each worker that runs a
+convolution writes to its user database, by default STANDIN_DATABASE.
+"""
+
+import json
+import os
+import runpy
+from pathlib import Path
+
+from xcompat.children.inside import Channel
+
+_NAMES = {'"cuda:0"': '"cpu"', '"miopen"': '"onednn"', '"rocm"': '"cpu"'}
+_CARD = {"name": "Stand-in Radeon", "runtime": "rocm", "id": "cuda:0", "architecture": "gfx1030"}
+_receive, _send = Channel.receive, Channel.send
+_recorded = []
+
+
+def _record_in_database():
+    folder = Path(os.environ.get("MIOPEN_USER_DB_PATH") or os.environ["STANDIN_DATABASE"])
+    switches = sorted(name for name in os.environ if name.startswith(("MIOPEN_DEBUG", "MIOPEN_FIND")))
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "find.db", "a") as database:
+        print(*switches or ["usual"], file=database)
+
+
+def receive(channel):
+    text = json.dumps(_receive(channel))
+    if '"route": "miopen"' in text and not _recorded:
+        _recorded.append(_record_in_database())
+    for posed, real in _NAMES.items():
+        text = text.replace(posed, real)
+    task = json.loads(text)
+    if task and task.get("module", "").endswith(".race"):  # A processor's times say nothing about a card's.
+        _send(channel, {"type": "reply", "id": task["id"], "reply": {"status": "ok"}})
+        return receive(channel)
+    return task
+
+
+def send(channel, message):
+    if view := message.get("reply", {}).get("view"):
+        view["devices"], view["build"]["hip"] = [_CARD], "6.3"
+    _send(channel, message)
+
+
+Channel.receive, Channel.send = receive, send
+_name, _, _value = os.environ["STANDIN_MENDED_BY"].partition("=")
+os.environ["KERNEL_FAULTS"] = "[]" if os.environ.get(_name) == _value else os.environ["STANDIN_FAULTS"]
+_injector = runpy.run_path(str(Path(__file__).with_name("fault_injector.py")))
