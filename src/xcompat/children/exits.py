@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 
 _SIGNALS = {
     "SIGABRT": "aborted",
@@ -29,6 +30,8 @@ _NTSTATUS = {
     0xE06D7363: "ended on an uncaught C++ exception",
 }
 _WINDOWS_CTRL_C, _WINDOWS_NO_MEMORY, _WINDOWS_COMMIT_LIMIT = 0xC000013A, 0xC0000017, 0xC000012D
+_WINDOWS_ABORT = 3
+"""Of abort() in the older C runtimes, such as mingw's. A program may choose it too, so it proves no crash."""
 
 
 def _signal_name(code: int) -> str | None:
@@ -60,4 +63,6 @@ def describe_exit(code: int) -> str:
     status = code & 0xFFFFFFFF
     if status > 0xFFFF:
         return f"{_NTSTATUS.get(status, 'was ended by Windows')} (0x{status:08X})"
+    if code == _WINDOWS_ABORT and sys.platform == "win32":
+        return f"exited with code {code}, which on Windows usually means that it aborted"
     return f"exited with code {code}"
