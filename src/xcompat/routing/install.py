@@ -53,7 +53,7 @@ class Installation:
             operation
             for family in filter(self._is_wanted, families)
             for operation in operations_of(family, self._device_type)
-            if operation.keeps_original or self._is_needed(family)
+            if operation.keeps_original or (self._is_needed(family) and not private.CAN_WRAP_KERNELS)
         ]
         for operation in operations:
             router = Router(operation, self._rules, self._flags, self._watch)

@@ -84,6 +84,8 @@ class Operation(Generic[Args]):
         self._current = private.current_kernel(function, device_type)
         self.original = self._current or self.original_on_old_torch
         on_rocm = torch.version.hip is not None and torch.version.cuda is None
+        self.switches = private.library_switch(device_type)
+        """Reads all process-wide state that `taken` depends on."""
         self.library = LIBRARY_ROUTES["cpu" if device_type == "cpu" else "rocm" if on_rocm else "cuda"]
 
     @property
@@ -152,6 +154,14 @@ class Operation(Generic[Args]):
         if route == taken:
             return self.stock(args)
         return self._elsewhere(args, torch.device("cpu") if route == "cpu" else args[0].device)
+
+    def is_stock(self, route: str, args: Args, taken: str) -> bool:
+        """Whether `run` does just what torch would."""
+        return route == taken
+
+    def ranked(self, routes: list[str], args: Args) -> list[str]:
+        """The policy's routes in the best order for this call."""
+        return routes
 
     def run_within(self, budget: int, route: str, args: Args, taken: str) -> Any:
         """Run in pieces that each need about `budget` bytes, or return None if the op has no such way."""

@@ -18,6 +18,7 @@ _IMPLICIT, _EXPLICIT = "CompositeImplicitAutograd", "CompositeExplicitAutograd"
 _ATTENTION_BACKENDS = {0: "math", 1: "flash", 2: "efficient", 3: "cudnn"}
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
+CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
 no_autocast: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableAutocast
 
 
@@ -64,7 +65,7 @@ def current_kernel(function: str, device_type: str) -> Kernel | None:
     if not _has_kernel(function, key):
         alias = next((alias for alias in (_IMPLICIT, _EXPLICIT) if _has_kernel(function, alias)), None)
         return _kernel_at(function, alias) if alias else None
-    if not hasattr(torch.library, "get_kernel"):
+    if not CAN_WRAP_KERNELS:
         return None
     kernel: Any = torch.library.get_kernel(overload(function), key)
     return functools.partial(kernel.call_boxed, _C.DispatchKeySet(getattr(_C.DispatchKey, key)))
@@ -169,6 +170,8 @@ def attention_kernel(name: str) -> Kernel:
     return kernel
 
 
+_BLAS_LT = "blas.lt"
+_blas_preference_before: list[Any] = []
 _FLAGS = {
     "cudnn.enabled": ("_get_cudnn_enabled", "_set_cudnn_enabled"),
     "cudnn.benchmark": ("_get_cudnn_benchmark", "_set_cudnn_benchmark"),
@@ -181,8 +184,31 @@ _FLAGS = {
 }
 
 
+def library_switch(device_type: str) -> Callable[[], object]:
+    read: Callable[[], object] = _C._get_mkldnn_enabled if device_type == "cpu" else _C._get_cudnn_enabled
+    return read
+
+
+def attention_switches() -> Callable[[], object]:
+    names = [getter for flag, (getter, _) in _FLAGS.items() if flag.startswith("sdpa.")]
+    names += ["_get_sdp_priority_order", "_get_deterministic_algorithms"]
+    getters = [getattr(_C, name) for name in names if hasattr(_C, name)]
+    return lambda: [read() for read in getters]
+
+
+def _allow_blas_lt(allowed: bool) -> None:
+    """torch 2.7 to 2.11 ignore the variable that turns hipBLASLt off."""
+    if allowed and _blas_preference_before:
+        _C._set_blas_preferred_backend(_blas_preference_before.pop())
+    elif not allowed and not _blas_preference_before and hasattr(_C, "_BlasBackend"):
+        _blas_preference_before.append(_C._get_blas_preferred_backend())
+        _C._set_blas_preferred_backend(_C._BlasBackend.Cublas)
+
+
 def get_flag(name: str) -> bool:
     """Goes past torch.backends, whose setters some apps replace. A flag that cannot be read is off."""
+    if name == _BLAS_LT:  # On ROCm, asking torch would list the devices each time.
+        return not _blas_preference_before
     try:
         return bool(getattr(_C, _FLAGS[name][0])())
     except (AttributeError, RuntimeError):
@@ -190,5 +216,7 @@ def get_flag(name: str) -> bool:
 
 
 def set_flag(name: str, value: bool) -> None:
-    if hasattr(_C, _FLAGS[name][1]):
+    if name == _BLAS_LT:
+        _allow_blas_lt(value)
+    elif hasattr(_C, _FLAGS[name][1]):
         getattr(_C, _FLAGS[name][1])(value)

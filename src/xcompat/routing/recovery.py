@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from xcompat import failures
-from xcompat.routing.operation import tensors_in
+from xcompat.routing import private
+from xcompat.routing.operation import Operation, tensors_in
 
 _SHRINKING_BUDGETS = (128 << 20, 16 << 20, 2 << 20)
 _ROOM_FOR_A_LIBRARY = 512 << 20
@@ -52,29 +54,40 @@ def _lacks_memory(error: RuntimeError, args: Any) -> bool:
     return isinstance(error, torch.cuda.OutOfMemoryError) or card_is_full(device, 4 * operands)
 
 
-def attempt(args: Any, run: Callable[[], Any], run_within: Callable[[int], Any]) -> Any:
-    """The result of `run`, or of `run_within` a budget where memory is short, or a Setback."""
+def _tried(action: Callable[[], Any], args: Any) -> Any:
     device = args[0].device
+    try:
+        return action()
+    except RuntimeError as error:
+        if not is_recoverable(error) or not _can_retry(device):
+            raise
+        error.__traceback__ = None  # Its frames hold the tensors that the next try needs room for.
+        failure = error
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    return Setback(failure, _lacks_memory(failure, args))
 
-    def tried(action: Callable[[], Any]) -> Any:
-        try:
-            return action()
-        except RuntimeError as error:
-            if not is_recoverable(error) or not _can_retry(device):
-                raise
-            error.__traceback__ = None  # Its frames hold the tensors that the next try needs room for.
-            failure = error
-        if device.type == "cuda":
-            torch.cuda.empty_cache()
-        return Setback(failure, _lacks_memory(failure, args))
 
-    outcome = tried(run)
-    if isinstance(outcome, Setback) and device.type == "cuda":
-        outcome = tried(run)  # The cached blocks are released now.
+def _without_autocast(run: Callable[..., Any], *args: Any) -> Any:
+    """The operands are already cast, and a route picks its own precision."""
+    with private.no_autocast():
+        return run(*args)
+
+
+def attempt(operation: Operation[Any], route: str, args: Any, taken: str, is_stock: bool) -> Any:
+    """The route's result, made in pieces if memory is short, or a Setback."""
+    whole = (
+        partial(operation.stock, args)
+        if is_stock
+        else partial(_without_autocast, operation.run, route, args, taken)
+    )
+    outcome = _tried(whole, args)
+    if isinstance(outcome, Setback) and args[0].is_cuda:
+        outcome = _tried(whole, args)  # The cached blocks are released now.
     for budget in _SHRINKING_BUDGETS:
         if not isinstance(outcome, Setback) or not outcome.lacks_memory:
             break
-        smaller = tried(lambda: run_within(budget))  # noqa: B023
+        smaller = _tried(partial(_without_autocast, operation.run_within, budget, route, args, taken), args)
         if smaller is None:
             break
         outcome = smaller

@@ -16,10 +16,11 @@ from xcompat.catalog import route_words
 from xcompat.errors import XcompatWarning
 from xcompat.routing import private, recovery
 from xcompat.routing.flags import Flags
-from xcompat.routing.operation import Guard, Operation, dtype_name
+from xcompat.routing.operation import Guard, Operation, dtype_name, tensors_in
 from xcompat.routing.rules import Rule, Rules
 
 _REMEMBERED_SIGNATURES = 8192
+_ALWAYS, _NEVER = object(), object()
 
 
 class Plan(NamedTuple):
@@ -39,27 +40,29 @@ class Plan(NamedTuple):
 class Router:
     def __init__(self, operation: Operation[Any], rules: Rules, flags: Flags, watch: Watch | None) -> None:
         self.operation, self._rules, self._flags, self._watch = operation, rules, flags, watch
-        self._untouched: set[Hashable] = set()
-        self._plans: dict[Hashable, Plan] = {}
+        self._untouched: dict[Hashable, object] = {}
+        """Calls that go straight to torch: always, or while its switches stand as they did."""
+        self._plans: dict[Hashable, list[Plan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
         self._warned: set[tuple[str, str]] = set()
 
     def kernel(self) -> private.Kernel:
-        key_of, original, untouched = self.operation.key, self.operation.original, self._untouched
+        key_of, original, switches = self.operation.key, self.operation.original, self.operation.switches
+        untouched = self._untouched
 
         def kernel(*args: Any, **kwargs: Any) -> Any:
             try:
                 key = key_of(*args, **kwargs)
-                known = key in untouched
+                condition = untouched.get(key, _NEVER)
             except (TypeError, RuntimeError):  # Traced tensors have symbolic sizes and no memory.
-                key, known = None, False
-            if known:
+                key, condition = None, _NEVER
+            if condition is _ALWAYS or (condition is not _NEVER and condition == switches()):
                 try:
                     return original(*args, **kwargs)
                 except RuntimeError as error:
                     if not recovery.is_recoverable(error):
                         raise
-                untouched.discard(key)
+                untouched.pop(key, None)
             return self.dispatch(self.operation.parse(args, kwargs), key)
 
         return kernel
@@ -69,105 +72,105 @@ class Router:
         if self._flags.hold():
             args, key = operation.with_current_flags(args), None
         parts = operation.parts(args)
-        keys = [None if key is None else (key, index) for index in range(len(parts))]
-        seen = all(each in self._plans for each in keys)
-        plans = [self._plan(part, each) for part, each in zip(parts, keys, strict=True)]
-        if None in plans:
-            return operation.stock(args)
-        results, untouched = [], key is not None and not (self._watch and self._watch.thorough)
+        plans = self._plans.get(key)
+        seen = plans is not None
+        if plans is None:
+            plans = self._plan_all(parts, key)
+            if plans is None:
+                return operation.stock(args)
+        switches = operation.switches()
+        results, all_stock = [], True
         for part, plan in zip(parts, plans, strict=True):
-            assert plan is not None
-            with self._watched(part, plan, seen):
-                results.append(self._route(part, plan, frozenset()))
-            untouched = untouched and not (plan.rule.decided or plan.guarded or plan.refused)
-        if untouched:
-            self._untouched.add(key)
+            taken = operation.taken(part)
+            watched = self._watch is not None and (self._watch.thorough or not seen)
+            result, is_stock = (self._route_watched if watched else self._route)(part, plan, taken)
+            results.append(result)
+            all_stock &= is_stock
+        if all_stock and key is not None and not (self._watch and self._watch.thorough):
+            if not any(plan.rule.decided or plan.guarded or plan.refused for plan in plans):
+                self._untouched[key] = _ALWAYS
+            elif switches == operation.switches():
+                self._untouched[key] = switches
         return operation.join(results)
 
-    def _plan(self, args: Any, key: Hashable) -> Plan | None:
+    def _plan_all(self, parts: list[Any], key: Hashable) -> list[Plan] | None:
         """None for a call that is left to torch: an invalid one, or one on a device that was not probed."""
-        if key in self._plans:
-            return self._plans[key]
-        operation, device = self.operation, str(args[0].device)
-        try:
-            if not self._rules.covers(device) or not operation.is_valid(args):
-                return None
-            op, dtype = operation.op(args), dtype_name(args[0].dtype)
-            symbolic = not all(
-                type(size) is int for each in args if torch.is_tensor(each) for size in each.shape
-            )
-            call = None if symbolic else operation.describe(args)
-            routes = [(guard, self._rules.guarded_routes(device, guard.id)) for guard in operation.guards]
-            guards = tuple(pair for pair in routes if pair[1])
-            guarded = any(guard.applies(args) for guard, _ in guards)
-            rule = self._rules.rule(device, op, dtype, call)
-            signature = (device, op, dtype, call.signature() if call else "")
-        except (RuntimeError, ValueError, TypeError, IndexError, ZeroDivisionError):
-            return None
         if len(self._plans) + len(self._refused) > _REMEMBERED_SIGNATURES:
             for memory in (self._plans, self._untouched, self._refused):
                 memory.clear()
-        plan = Plan(op, rule, guards, guarded, call, self._refused.setdefault(signature, set()))
+        try:
+            if not self._rules.covers(str(parts[0][0].device)) or not self.operation.is_valid(parts[0]):
+                return None
+            plans = [self._plan(part) for part in parts]
+        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError, ZeroDivisionError):
+            return None
         if key is not None:
-            self._plans[key] = plan
-        return plan
+            self._plans[key] = plans
+        return plans
 
-    @contextlib.contextmanager
-    def _watched(self, args: Any, plan: Plan, seen: bool) -> Iterator[None]:
+    def _plan(self, args: Any) -> Plan:
+        operation, device = self.operation, str(args[0].device)
+        op, dtype = operation.op(args), dtype_name(args[0].dtype)
+        symbolic = not all(type(size) is int for each in tensors_in(args) for size in each.shape)
+        call = None if symbolic else operation.describe(args)
+        routes = [(guard, self._rules.guarded_routes(device, guard.id)) for guard in operation.guards]
+        guards = tuple(pair for pair in routes if pair[1])
+        guarded = any(guard.applies(args) for guard, _ in guards)
+        refused = self._refused.setdefault((device, op, dtype, call.signature() if call else ""), set())
+        return Plan(op, self._rules.rule(device, op, dtype, call), guards, guarded, call, refused)
+
+    def _route_watched(self, args: Any, plan: Plan, taken: str) -> tuple[Any, bool]:
         watch, call = self._watch, plan.call
-        if watch is None or call is None or (seen and not watch.thorough) or private.is_traced(args[0]):
-            yield
-            return
-        taken = self.operation.taken(args)
+        if watch is None or call is None or private.is_traced(args[0]):
+            return self._route(args, plan, taken)
         watch.observer.begin(call, next(self._candidates(args, plan, taken), taken))
         try:
-            yield
+            outcome = self._route(args, plan, taken)
             if watch.thorough and args[0].is_cuda and not torch.cuda.is_current_stream_capturing():
                 torch.cuda.synchronize(args[0].device)
+            return outcome
         finally:
             watch.observer.end(call)
 
     def _candidates(self, args: Any, plan: Plan, taken: str) -> Iterator[str]:
-        if taken not in plan.rule.avoid and taken not in plan.refused:
-            yield taken
-        for route in plan.rule.routes:
-            usable = route in plan.rule.avoid if route == taken else self.operation.accepts(route, args)
-            if usable and route not in plan.refused:
+        rule = plan.rule
+        routes = list(rule.routes) if taken in rule.avoid else [taken, *rule.routes]
+        if rule.decided and not rule.chosen:
+            routes = self.operation.ranked(routes, args)
+        for route in dict.fromkeys(routes):
+            if route not in plan.refused and (route == taken or self.operation.accepts(route, args)):
                 yield route
 
-    def _route(self, args: Any, plan: Plan, applied: frozenset[str]) -> Any:
+    def _route(
+        self, args: Any, plan: Plan, taken: str, applied: frozenset[str] = frozenset()
+    ) -> tuple[Any, bool]:
+        """The result, and whether torch alone would have done the same."""
         operation = self.operation
-        taken = operation.taken(args)
         setbacks: dict[str, recovery.Setback] = {}
         for route in self._candidates(args, plan, taken):
-            guard = next(self._guards_for(route, args, plan, applied), None)
+            guard = self._guard_for(route, args, plan, applied) if plan.guarded else None
             if guard is not None:
                 if guard.remedy is None:
                     continue
                 return guard.remedy(
-                    args, functools.partial(self._route, plan=plan, applied=applied | {guard.id})
-                )
-            if route == taken and not plan.rule.decided:
-                run = functools.partial(operation.stock, args)
-            else:
-                run = functools.partial(_without_autocast, operation.run, route, args, taken)
-            within = functools.partial(
-                _without_autocast, operation.run_within, route=route, args=args, taken=taken
-            )
-            outcome = recovery.attempt(args, run, within)
+                    args, functools.partial(self._rewritten, plan, applied | {guard.id})
+                ), False
+            is_stock = operation.is_stock(route, args, taken) if plan.rule.decided else route == taken
+            outcome = recovery.attempt(operation, route, args, taken, is_stock)
             if not isinstance(outcome, recovery.Setback):
                 self._remember(plan, setbacks, route)
-                return outcome
+                return outcome, is_stock
             setbacks[route] = outcome
         if setbacks:
             raise recovery.final_error(list(setbacks.values()))
-        return operation.stock(args)
+        return operation.stock(args), False
 
-    def _guards_for(self, route: str, args: Any, plan: Plan, applied: frozenset[str]) -> Iterator[Guard]:
-        if plan.guarded:
-            for guard, routes in plan.guards:
-                if route in routes and guard.id not in applied and guard.applies(args):
-                    yield guard
+    def _rewritten(self, plan: Plan, applied: frozenset[str], args: Any) -> Any:
+        return self._route(args, plan, self.operation.taken(args), applied)[0]
+
+    def _guard_for(self, route: str, args: Any, plan: Plan, applied: frozenset[str]) -> Guard | None:
+        waiting = (guard for guard, routes in plan.guards if route in routes and guard.id not in applied)
+        return next((guard for guard in waiting if guard.applies(args)), None)
 
     def _remember(self, plan: Plan, setbacks: dict[str, recovery.Setback], chosen: str) -> None:
         for route, setback in setbacks.items():
@@ -176,15 +179,10 @@ class Router:
             plan.refused.add(route)
             if (plan.op, route) not in self._warned:
                 self._warned.add((plan.op, route))
-                warnings.warn(
-                    f"{route_words(plan.op, route)} refused {plan.call.describe() if plan.call else plan.op}: "
-                    f"{failures.first_line(setback.error)} Such calls now use {route_words(plan.op, chosen)}.",
-                    XcompatWarning,
-                    stacklevel=2,
+                call = plan.call.describe() if plan.call else plan.op
+                message = (
+                    f"{route_words(plan.op, route)} refused {call}: {failures.first_line(setback.error)} "
+                    f"Such calls now use {route_words(plan.op, chosen)}."
                 )
-
-
-def _without_autocast(run: private.Kernel, *args: Any, **kwargs: Any) -> Any:
-    """The operands are already cast, and a route picks its own precision."""
-    with private.no_autocast():
-        return run(*args, **kwargs)
+                with contextlib.suppress(XcompatWarning):  # Not even `-W error` may undo a recovery.
+                    warnings.warn(message, XcompatWarning, stacklevel=2)

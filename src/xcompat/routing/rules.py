@@ -17,6 +17,8 @@ class Rule(NamedTuple):
     avoid: frozenset[str]
     routes: tuple[str, ...]
     decided: bool
+    chosen: bool = False
+    """A user or a measurement put `routes` in this order."""
 
 
 class Rules:
@@ -53,8 +55,8 @@ class Rules:
             return Rule(frozenset(), self._verified.get(device, {}).get(f"{op} {dtype}", ()), False)
         first = decisions[0]
         if first.source == "user":
-            return Rule(frozenset(first.avoid), first.routes, bool(first.avoid))
+            return Rule(frozenset(first.avoid), first.routes, bool(first.avoid), True)
         # A tuned choice only orders the routes; a fault rules one out whatever else was decided.
         faulty = {route for each in decisions if each.source != "tuned" for route in each.avoid}
         routes = tuple(route for route in first.routes if route not in faulty)
-        return Rule(frozenset(faulty.union(first.avoid)), routes, True)
+        return Rule(frozenset(faulty.union(first.avoid)), routes, True, first.source == "tuned")

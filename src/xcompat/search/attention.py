@@ -127,7 +127,11 @@ def draw(random: Random) -> Draw:
         call,
         (
             *edges,
-            *([f"{(tensors['attn_mask'].dtype == 'bool' and 'boolean') or 'additive'} mask"] if masked else []),
+            *(
+                [f"{(tensors['attn_mask'].dtype == 'bool' and 'boolean') or 'additive'} mask"]
+                if masked
+                else []
+            ),
         ),
     )
     groups = [

@@ -87,10 +87,8 @@ class Trial:
 
     def run(self, route: str, args: Any, taken: str) -> list[Any]:
         """The outputs, then the gradient of each operand that needs one."""
-        if route in (AS_THE_APP, taken):
-            output = self.operation.enter(args)
-        else:
-            output = self.operation.run(route, args, taken)
+        operation = self.operation
+        output = operation.enter(args) if route in (AS_THE_APP, taken) else operation.run(route, args, taken)
         return self._with_gradients(_flattened(output), self._tensors)
 
     def _gradient_spec(self, output: Tensor) -> TensorSpec:

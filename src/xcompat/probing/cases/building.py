@@ -46,11 +46,13 @@ def with_gradients(call: Call) -> Call:
 
 
 def in_new_shape(call: Call, steps: int) -> Call:
-    """The same kind of convolution or attention call, `steps` longer, which no library has planned yet."""
+    """The same kind of convolution, attention or batch-norm call, `steps` longer, which no library has planned yet."""
     if call.op.startswith("sdpa"):
         growth = {name: {-2: steps} for name in ("query", "key", "value")}
         if mask := call.tensors.get("attn_mask"):
             growth["attn_mask"] = {-n: steps for n, size in enumerate(mask.shape[:-3:-1], 1) if size > 1}
+    elif call.op.startswith("batch_norm"):
+        growth = {"input": {-1 if len(call.tensors["input"].shape) > 2 else 0: steps}}
     else:
         long, short = {-1: steps * call.options["stride"][-1]}, {-1: steps}
         transposed = call.options["transposed"]

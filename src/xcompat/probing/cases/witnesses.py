@@ -58,13 +58,6 @@ def _padded_keys() -> list[Call]:
     return [with_gradients(with_extreme_logits(call, -120))]
 
 
-def _huge_convolutions() -> list[Call]:
-    return [
-        repeated(conv_call("conv2d", HALF, (1, 32, 1024, 1024), 32, 3, padding=1, groups=32), 65, input=0),
-        repeated(conv_call("conv2d", HALF, (1, 8, 2048, 2048), 8, 3, padding=1), 65, weight=0, bias=0),
-    ]
-
-
 WITNESSES: dict[str, Callable[[], list[Call]]] = {
     "attention-empty": lambda: [attention_call(HALF, (0, 8, 128, 64)), attention_call(HALF, (2, 0, 128, 64))],
     "attention-large-head": lambda: [attention_call(HALF, (1, 1, 1024, 512))],
@@ -90,7 +83,21 @@ WITNESSES: dict[str, Callable[[], list[Call]]] = {
     ],
     "attention-masked-rows": lambda: [_masked(TensorSpec((2, 1, 128, 128), "bool", fill="masked_rows"))],
     "attention-gradient-alignment": _misaligned_gradient,
-    "conv-index-limit": _huge_convolutions,
+    "attention-mask-rank": lambda: [_masked(TensorSpec((128,), "bool", fill="sparse"))],
+    "attention-scale": lambda: [
+        with_gradients(attention_call(HALF, (2, 2, 33, 64), scale=scale, is_causal=True))
+        for scale in (0.0, -0.125)
+    ],
+    "conv-index-limit": lambda: [
+        repeated(conv_call("conv2d", HALF, (1, 32, 1024, 1024), 32, 3, padding=1, groups=32), 65, input=0)
+    ],
+    "conv-sample-limit": lambda: [
+        repeated(conv_call("conv2d", HALF, (1, 8, 2048, 2048), 8, 3, padding=1), 65, weight=0, bias=0)
+    ],
+    "conv-gradient-rounding": lambda: [
+        conv_call("conv_transpose1d_backward_weight", "bfloat16", (16384, 1, 2), 2, 2)
+    ],
+    "rnn-layout": lambda: [changed(rnn_call("gru", HALF, 4, 2), "hx", strides=(64, 32, 2))],
     "grid-sample-limit": lambda: [
         repeated(grid_sample_call(HALF, (8, 2, 3, 3), (2, 2), True), 1 << 13, input=0, grid=0)
     ],

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from xcompat.routing import private
 from xcompat.routing.operation import needs_grad, spans
+from xcompat.routing.realign import fresh_copy
 
 ALIGNMENT = 16
 """Fused kernels load this many bytes at once."""
@@ -57,6 +58,20 @@ def broadcast(*shapes: Any) -> list[int]:
     return result
 
 
+def starts_misaligned(tensor: Tensor) -> bool:
+    start = (
+        tensor.data_ptr() if private.has_memory(tensor) else tensor.storage_offset() * tensor.element_size()
+    )
+    return bool(start % ALIGNMENT != 0)
+
+
+def is_misaligned(tensor: Tensor) -> bool:
+    size, (*outer, inner) = tensor.element_size(), tensor.stride()
+    if tensor.shape[-1] * size % ALIGNMENT:  # Such a head is padded, and so copied, anyway.
+        return False
+    return inner != 1 or starts_misaligned(tensor) or any(stride * size % ALIGNMENT for stride in outer)
+
+
 def compact(tensor: Tensor) -> Tensor:
     """Undo `expand`, so that a copy stays as small as the original."""
     for axis, stride in enumerate(tensor.stride()):
@@ -84,8 +99,10 @@ def aligned_mask(call: Attention) -> Tensor | None:
     mask = compact(additive(call.mask, call.query.dtype))
     mask = mask[(None,) * (4 - mask.dim())]
     keys = call.key.shape[-2]
-    padded = F.pad(mask.expand(*mask.shape[:-1], keys), (0, ALIGNMENT - keys % ALIGNMENT))
-    return padded.contiguous()[..., :keys].expand(*mask.shape[:_BATCH_AND_HEADS], call.query.shape[-2], keys)
+    if mask.shape[-1] != keys or mask.stride(-1) != 1 or keys % ALIGNMENT or is_misaligned(mask):
+        padded = F.pad(mask.expand(*mask.shape[:-1], keys), (0, ALIGNMENT - keys % ALIGNMENT))
+        mask = padded.contiguous()[..., :keys]
+    return mask.expand(*mask.shape[:_BATCH_AND_HEADS], call.query.shape[-2], keys)
 
 
 def without_groups(call: Attention) -> Attention:
@@ -99,10 +116,14 @@ def without_groups(call: Attention) -> Attention:
     return call._replace(key=key, value=value, gqa=False)
 
 
+def realigned(tensor: Tensor) -> Tensor:
+    return fresh_copy(tensor) if is_misaligned(tensor) else tensor
+
+
 def _padded_head(tensor: Tensor) -> Tensor:
     if spare := -tensor.shape[-1] % 8:
         tensor = F.pad(tensor, (0, spare))
-    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+    return realigned(tensor)
 
 
 def on_fused_backend(backend: str, call: Attention) -> Tensor:
@@ -153,8 +174,8 @@ def _with_causal_mask(call: Attention, first_row: int) -> Attention:
     return call._replace(mask=torch.where(visible, call.mask, -math.inf), causal=False)
 
 
-def plain(call: Attention) -> Tensor:
-    """The textbook formula in at least float32. A row with no visible key gives zeros."""
+def _weights(call: Attention) -> tuple[Tensor, Tensor | None]:
+    """In at least float32, and which rows see no key at all."""
     wide = torch.promote_types(call.query.dtype, torch.float32)
     scores = (call.query.to(wide) * call.scaling) @ call.key.to(wide).transpose(-1, -2)
     blind = None
@@ -162,10 +183,37 @@ def plain(call: Attention) -> Tensor:
         mask = additive(call.mask, wide)
         blind = mask.isneginf().all(-1, keepdim=True)
         scores = scores + mask.masked_fill(blind, 0)
-    weights = scores.softmax(-1)
-    del scores
-    output = (F.dropout(weights, call.dropout) if call.dropout else weights) @ call.value.to(wide)
+    return scores.softmax(-1), blind
+
+
+def plain(call: Attention) -> Tensor:
+    """The textbook formula. A row with no visible key gives zeros."""
+    weights, blind = _weights(call)
+    output = (F.dropout(weights, call.dropout) if call.dropout else weights) @ call.value.to(weights.dtype)
     return (output if blind is None else output.masked_fill(blind, 0)).to(call.query.dtype)
+
+
+def gradients(call: Attention, gradient: Tensor, scores: int) -> list[Tensor]:
+    """Of the query, key and value of a 4D call, without autograd, from about `scores` scores at a time."""
+    whole, wide = without_groups(call), torch.promote_types(call.query.dtype, torch.float32)
+    whole = whole._replace(key=whole.key.to(wide), value=whole.value.to(wide))
+    of_queries, of_key, of_value = [], torch.zeros_like(whole.key), torch.zeros_like(whole.value)
+    shape = whole.scores_shape
+    for span in spans(shape[_ROWS], max(scores * shape[_ROWS] // math.prod(shape), 1)):
+        part = narrowed(whole, _ROWS, *span)
+        weights, blind = _weights(_with_causal_mask(part, span[0]) if part.causal else part)
+        incoming = gradient.narrow(_ROWS, *span).to(wide)
+        incoming = incoming if blind is None else incoming.masked_fill(blind, 0)
+        of_value += weights.mT @ incoming
+        of_scores = (incoming @ whole.value.mT).mul_(weights)
+        of_scores.addcmul_(weights, of_scores.sum(-1, keepdim=True), value=-1).mul_(call.scaling)
+        of_queries.append(of_scores @ whole.key)
+        of_key += of_scores.mT @ part.query.to(wide)
+    shared = (
+        each.unflatten(1, (like.shape[1], -1)).sum(2)
+        for each, like in ((of_key, call.key), (of_value, call.value))
+    )
+    return [torch.cat(of_queries, _ROWS), *shared]
 
 
 def on_math_backend(call: Attention) -> Tensor:

@@ -1,8 +1,7 @@
-"""A convolution written as another kind of convolution, or as matrix products."""
+"""A convolution's arguments, and a convolution written as another kind of convolution."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -66,57 +65,8 @@ def window(tensor: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tenso
     return F.pad(tensor, pads) if any(pads) else tensor
 
 
-def _with_bias(output: Tensor, bias: Tensor | None) -> Tensor:
-    return output if bias is None else output + bias.view(-1, *[1] * (output.dim() - 2))
-
-
 def _swap_channels(weight: Tensor, groups: int) -> Tensor:
     return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-
-
-def transposed_as_forward(conv: Conv, forward: RunConv) -> Tensor:
-    """One forward convolution computes every phase of the stride as its own channels; they then interleave.
-
-    Inserting zeros into the input would give the same values for stride ** dims times the work.
-    """
-    dims, axes = conv.dims, range(2, 2 + conv.dims)
-    weight, dilation = conv.weight, list(conv.dilation)
-    for axis, step, gap, reach in zip(axes, conv.stride, conv.dilation, conv.reach, strict=True):
-        if step > 1 and gap > 1:  # Phases need a kernel without holes.
-            filled = weight.new_zeros(*weight.shape[:axis], reach, *weight.shape[axis + 1 :])
-            filled[(slice(None),) * axis + (slice(None, None, gap),)] = weight
-            weight, dilation[axis - 2] = filled, 1
-    taps = [-(-size // step) for size, step in zip(weight.shape[2:], conv.stride, strict=True)]
-    tap_and_phase = [size for pair in zip(taps, conv.stride, strict=True) for size in pair]
-    weight = window(weight, [0] * dims, [n * step for n, step in zip(taps, conv.stride, strict=True)])
-    weight = weight.reshape(conv.groups, -1, weight.shape[1], *tap_and_phase)
-    tap_axes = list(range(3, 3 + 2 * dims, 2))
-    weight = weight.flip(tap_axes).permute(0, 2, *[axis + 1 for axis in tap_axes], 1, *tap_axes)
-    weight = weight.reshape(-1, conv.input.shape[1] // conv.groups, *taps).contiguous()
-
-    # Rows that the padding would cut off whole are not computed.
-    margins = [(n - 1) * gap for n, gap in zip(taps, dilation, strict=True)]
-    cuts = zip(margins, conv.padding, conv.output_padding, conv.stride, strict=True)
-    skipped = [min(margin, max(pad - extra, 0) // step) for margin, pad, extra, step in cuts]
-    phases = forward(
-        conv._replace(
-            weight=weight,
-            bias=None,
-            stride=[1] * dims,
-            padding=[margin - skip for margin, skip in zip(margins, skipped, strict=True)],
-            dilation=dilation,
-            transposed=False,
-            output_padding=[0] * dims,
-        )
-    )
-    batch, channels, *sizes = conv.output_shape
-    lengths = [length * step for length, step in zip(phases.shape[2:], conv.stride, strict=True)]
-    order = [each for axis in axes for each in (axis + dims, axis)]
-    woven = phases.unflatten(1, (channels, *conv.stride)).permute(0, 1, *order)
-    del phases
-    woven = woven.reshape(batch, channels, *lengths)
-    starts = [pad - skip * step for pad, skip, step in zip(conv.padding, skipped, conv.stride, strict=True)]
-    return _with_bias(window(woven, starts, sizes), conv.bias)
 
 
 def fits_transposed(conv: Conv) -> bool:
@@ -154,40 +104,6 @@ def conv3d_as_conv2d(conv: Conv, conv2d: RunConv) -> Tensor:
     for tap in range(1, conv.weight.shape[2]):
         total += layer(tap)
     return total.unflatten(0, (batch, frames)).transpose(1, 2)
-
-
-def _columns(conv: Conv, sizes: Sequence[int]) -> Tensor:
-    """(batch, groups, channels and taps, positions), for an output of these spatial sizes."""
-    extent = [
-        (size - 1) * step + reach for size, step, reach in zip(sizes, conv.stride, conv.reach, strict=True)
-    ]
-    padded = window(conv.input, [-pad for pad in conv.padding], extent)
-    strides = padded.stride()[2:]
-    patches = padded.as_strided(
-        (*padded.shape[:2], *conv.weight.shape[2:], *sizes),
-        (
-            *padded.stride()[:2],
-            *(stride * gap for stride, gap in zip(strides, conv.dilation, strict=True)),
-            *(stride * step for stride, step in zip(strides, conv.stride, strict=True)),
-        ),
-    )
-    return patches.reshape(padded.shape[0], conv.groups, -1, math.prod(sizes))
-
-
-def conv_as_matmul(conv: Conv) -> Tensor:
-    if conv.transposed:
-        return transposed_as_forward(conv, conv_as_matmul)
-    shape = conv.output_shape
-    filters = conv.weight.reshape(conv.groups, shape[1] // conv.groups, -1)
-    return _with_bias(torch.matmul(filters, _columns(conv, shape[2:])).reshape(shape), conv.bias)
-
-
-def weight_gradient_as_matmul(conv: Conv, gradient: Tensor) -> Tensor:
-    """Of a forward convolution, in at least float32 so that pieces can be added up."""
-    wide = torch.promote_types(gradient.dtype, torch.float32)
-    columns = _columns(conv._replace(input=conv.input.to(wide)), gradient.shape[2:])
-    rows = gradient.to(wide).reshape(gradient.shape[0], conv.groups, -1, columns.shape[-1])
-    return torch.einsum("ngop,ngkp->gok", rows, columns).reshape(conv.weight.shape)
 
 
 def as_conv2d(conv: Conv, run: RunConv) -> Tensor:

@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from xcompat.routing.kernels.conv import Conv, RunConv, weight_gradient_as_matmul, window
+from xcompat.routing.kernels.conv import Conv, RunConv, window
+from xcompat.routing.kernels.conv_matmul import weight_gradient_as_matmul
 from xcompat.routing.operation import spans
 
 Tile = tuple[tuple[int, int], ...]
 """(start, size) along the batch and each spatial dimension."""
 
 
-def column_elements(conv: Conv) -> int:
-    """The size of the matrix of all patches, which native kernels and matrix products build."""
-    taps = math.prod(conv.weight.shape[2:])
-    batch, channels, *sizes = conv.output_shape
-    if conv.transposed:
-        return batch * channels * taps * math.prod(conv.input.shape[2:])
-    return batch * conv.input.shape[1] * taps * math.prod(sizes)
-
-
 def _tiles(shape: Sequence[int], pieces: int) -> Iterator[Tile]:
-    """At least about `pieces` tiles, cut along the outermost dimensions first."""
-    cuts = []
-    for length in (shape[0], *shape[2:]):
-        step = max(length // pieces, 1)
-        cuts.append(spans(length, step))
-        pieces = -(-pieces // len(cuts[-1]))
+    """About `pieces` tiles. The batch is cut first, then the longest dimensions, whose tiles overlap least."""
+    lengths = [shape[0], *shape[2:]]
+    cuts = [[(0, length)] for length in lengths]
+    for axis in [0, *sorted(range(1, len(lengths) - 1), key=lambda each: -lengths[each]), len(lengths) - 1]:
+        step = -(-lengths[axis] // pieces)
+        cuts[axis] = spans(lengths[axis], step - step % 8 if step > 8 and pieces > 1 else step)
+        pieces = -(-pieces // len(cuts[axis]))
     return itertools.product(*cuts)
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from xcompat.routing import private
 from xcompat.routing.operation import Operation
-from xcompat.routing.ops import attention, convolution, norms, plain, rnn, sampling
+from xcompat.routing.ops import attention, attention_backward, convolution, norms, plain, rnn, sampling
 
 FAMILIES: tuple[type[Operation[Any]], ...] = (
     convolution.Convolution,
     convolution.ConvolutionBackward,
     attention.AttentionOperation,
+    attention_backward.AttentionBackward,
     norms.BatchNorm,
     norms.GroupNorm,
     sampling.GridSample,

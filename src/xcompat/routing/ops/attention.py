@@ -17,9 +17,9 @@ from xcompat.routing.ops.attention_guards import GUARDS
 
 _FUSED = ("cudnn", "flash", "efficient")
 _UNFUSED = {"chunked": kernels.plain, "math": kernels.on_math_backend}
-_SCRATCH_BYTES = 512 << 20
 _BYTES_PER_SCORE = 16
 """Scores, masked scores and weights in float32, and the mask."""
+SCORES_AT_ONCE = (512 << 20) // _BYTES_PER_SCORE
 
 
 class AttentionOperation(Operation[Attention]):
@@ -31,6 +31,7 @@ class AttentionOperation(Operation[Attention]):
     def __init__(self, function: str, device_type: str) -> None:
         super().__init__(function, device_type)
         self._choose = private.attention_chooser(device_type)
+        self.switches = private.attention_switches()
 
     def make(self, values: Sequence[Any]) -> Attention:
         return Attention(*values)
@@ -44,10 +45,12 @@ class AttentionOperation(Operation[Attention]):
             if type(mask) is not Tensor:
                 return None
             mask = mask.shape, mask.stride(), mask.dtype, mask.data_ptr() % ALIGNMENT, mask.requires_grad
+        starts = query.data_ptr() | key.data_ptr() | value.data_ptr()
         return (
             query.shape, key.shape, value.shape, query.stride(), key.stride(), value.stride(),
-            query.dtype, query.get_device(), (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT,
-            torch.is_grad_enabled() and (query.requires_grad, key.requires_grad, value.requires_grad), mask, rest,
+            query.dtype, key.dtype, value.dtype, query.get_device(), starts % ALIGNMENT,
+            mask, rest, *options.items(),
+            torch.is_grad_enabled() and (query.requires_grad, key.requires_grad, value.requires_grad),
         )  # fmt: skip
 
     def is_valid(self, args: Attention) -> bool:
@@ -73,6 +76,8 @@ class AttentionOperation(Operation[Attention]):
         )
 
     def taken(self, args: Attention) -> str:
+        if args.mask is not None and args.mask.dim() < 2:  # torch's own choice stumbles over such a mask.
+            args = args._replace(mask=args.mask.reshape(1, -1))
         return str(self.apply(self._choose, args))
 
     def accepts(self, route: str, args: Attention) -> bool:
@@ -117,12 +122,14 @@ class AttentionOperation(Operation[Attention]):
         return super().offers(route, args)
 
     def run(self, route: str, args: Attention, taken: str) -> Any:
-        fits = math.prod(args.scores_shape) * _BYTES_PER_SCORE <= _SCRATCH_BYTES
-        if route in _UNFUSED and not (route == taken and fits):
-            return self.run_within(_SCRATCH_BYTES, route, args, taken)
-        if route in _FUSED and route != taken:
-            return kernels.on_fused_backend(route, args)
-        return super().run(route, args, taken)
+        if self.is_stock(route, args, taken):
+            return self.stock(args)
+        if route in _UNFUSED:
+            return kernels.in_chunks(args, _UNFUSED[route], SCORES_AT_ONCE)
+        return kernels.on_fused_backend(route, args) if route in _FUSED else super().run(route, args, taken)
+
+    def is_stock(self, route: str, args: Attention, taken: str) -> bool:
+        return route == taken and (route != "math" or math.prod(args.scores_shape) <= SCORES_AT_ONCE)
 
     def run_within(self, budget: int, route: str, args: Attention, taken: str) -> Any:
         if route not in _UNFUSED:

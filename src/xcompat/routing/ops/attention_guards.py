@@ -5,41 +5,27 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from xcompat.routing import private
 from xcompat.routing.kernels import attention as kernels
-from xcompat.routing.kernels.attention import ALIGNMENT, Attention, RunAttention
+from xcompat.routing.kernels.attention import (
+    Attention,
+    RunAttention,
+    is_misaligned,
+    realigned,
+    starts_misaligned,
+)
 from xcompat.routing.operation import GRID_LIMIT, Guard, needs_grad
-from xcompat.routing.realign import fresh_copy
-
-
-def _starts_misaligned(tensor: Tensor) -> bool:
-    start = (
-        tensor.data_ptr() if private.has_memory(tensor) else tensor.storage_offset() * tensor.element_size()
-    )
-    return bool(start % ALIGNMENT != 0)
-
-
-def _is_misaligned(tensor: Tensor) -> bool:
-    size = tensor.element_size()
-    if tensor.shape[-1] * size % ALIGNMENT:  # Such a head is padded, and so copied, anyway.
-        return False
-    return _starts_misaligned(tensor) or any(stride * size % ALIGNMENT for stride in tensor.stride()[:-1])
-
-
-def _realigned(tensor: Tensor) -> Tensor:
-    return fresh_copy(tensor) if _is_misaligned(tensor) else tensor
 
 
 def _realign_operands(call: Attention, run: RunAttention) -> Tensor:
     return run(
-        call._replace(query=_realigned(call.query), key=_realigned(call.key), value=_realigned(call.value))
+        call._replace(query=realigned(call.query), key=realigned(call.key), value=realigned(call.value))
     )
 
 
 def _realign_gradient(call: Attention, run: RunAttention) -> Tensor:
     output = run(call)
     if output.requires_grad:
-        output.register_hook(lambda gradient: None if gradient is None else _realigned(gradient))
+        output.register_hook(lambda gradient: None if gradient is None else realigned(gradient))
     return output
 
 
@@ -61,13 +47,23 @@ def _has_awkward_mask(call: Attention) -> bool:
     mask = call.mask
     if mask is None:
         return False
-    if mask.dim() < 2 or mask.shape[-1] != call.key.shape[-2] or mask.stride(-1) != 1:
+    if mask.dim() == 0 or mask.shape[-1] != call.key.shape[-2] or mask.stride(-1) != 1:
         return True
-    return mask.dtype != torch.bool and _starts_misaligned(mask)
+    return mask.dtype != torch.bool and starts_misaligned(mask)
 
 
 def _with_aligned_mask(call: Attention, run: RunAttention) -> Tensor:
     return run(call._replace(mask=kernels.aligned_mask(call)))
+
+
+def _with_two_mask_dimensions(call: Attention, run: RunAttention) -> Tensor:
+    assert call.mask is not None
+    return run(call._replace(mask=call.mask.reshape(1, -1)))
+
+
+def _with_positive_scale(call: Attention, run: RunAttention) -> Tensor:
+    """Kernels scale the minus infinity of hidden keys too. Changing a sign rounds nothing."""
+    return run(call._replace(query=call.query * (-1 if call.scaling else 0), scale=-call.scaling or 1.0))
 
 
 def _passes_grid_limit(call: Attention) -> bool:
@@ -100,10 +96,16 @@ GUARDS = (
     Guard("attention-empty", lambda call: any(each.numel() == 0 for each in call[:3])),
     Guard("attention-large-head", lambda call: call.query.shape[-1] > 256),
     Guard("attention-padded-keys", _pads_keys_in_backward),
+    Guard(
+        "attention-mask-rank",
+        lambda call: call.mask is not None and call.mask.dim() < 2,
+        _with_two_mask_dimensions,
+    ),
+    Guard("attention-scale", lambda call: call.scale is not None and call.scale <= 0, _with_positive_scale),
     Guard("attention-grid-limit", _passes_grid_limit, _in_launchable_batches),
     Guard("attention-strided-value", _has_strided_value, _with_contiguous_keys),
     Guard("attention-broadcast-keys", _broadcasts_keys, _with_contiguous_keys),
-    Guard("attention-alignment", lambda call: any(map(_is_misaligned, call[:3])), _realign_operands),
+    Guard("attention-alignment", lambda call: any(map(is_misaligned, call[:3])), _realign_operands),
     Guard("attention-mask-dtype", _has_wider_mask, _with_additive_mask),
     Guard("attention-mask-layout", _has_awkward_mask, _with_aligned_mask),
     Guard("attention-masked-rows", _has_boolean_mask, _with_additive_mask),

@@ -13,13 +13,16 @@ from xcompat.catalog import OPS
 from xcompat.routing import private
 from xcompat.routing.kernels import conv as kernels
 from xcompat.routing.kernels.conv import Conv, RunConv
-from xcompat.routing.kernels.conv_tiles import column_elements, in_tiles, weight_gradient_in_tiles
-from xcompat.routing.operation import INDEX_LIMIT, Guard, Operation
+from xcompat.routing.kernels.conv_matmul import column_elements, conv_as_matmul, scratch_elements
+from xcompat.routing.kernels.conv_phases import transposed_as_forward
+from xcompat.routing.kernels.conv_tiles import in_tiles, weight_gradient_in_tiles
+from xcompat.routing.operation import HALF_TYPES, INDEX_LIMIT, Guard, Operation
 
 _COLUMN_BYTES = 256 << 20
 """What the routes that unfold their input may hold at once."""
 _COPY_BYTES = 2 << 30
 """Rewrites on the library copy their operands; beyond this they work in tiles."""
+_SAMPLES_SUMMED_SAFELY = 128
 _LIBRARY_BACKENDS = ("Cudnn", "Miopen", "Mkldnn", "???")  # torch has no name for oneDNN's transposed one.
 _REWRITES = ("forward_conv", "transposed_conv", "conv2d_slices")
 
@@ -49,6 +52,11 @@ def _passes_index_limit(conv: Conv) -> bool:
     return _largest_operand(conv) > INDEX_LIMIT
 
 
+def _sample_passes_index_limit(conv: Conv) -> bool:
+    """torch splits a batch for the library by itself."""
+    return _largest_operand(conv) // conv.input.shape[0] > INDEX_LIMIT
+
+
 def _in_indexable_tiles(conv: Conv, run: RunConv) -> Tensor:
     return in_tiles(conv, run, -(-2 * _largest_operand(conv) // INDEX_LIMIT), _layout(conv))
 
@@ -70,12 +78,23 @@ class Convolution(Operation[Conv]):
     # Every convolution passes through this one, also those in traced TorchScript and compiled code.
     functions = ("aten::_convolution",)
     ops = tuple(name for name, op in OPS.items() if op.kind in ("conv", "conv_transpose"))
-    guards = (Guard("conv-index-limit", _passes_index_limit, _in_indexable_tiles),)
+    guards = (
+        Guard("conv-index-limit", _passes_index_limit, _in_indexable_tiles),
+        Guard("conv-sample-limit", _sample_passes_index_limit, _in_indexable_tiles),
+    )
     may_refuse = True
     ambient = ("benchmark", "deterministic", "cudnn_enabled", "allow_tf32")
 
     def make(self, values: Sequence[Any]) -> Conv:
         conv = Conv(*values)
+        if (
+            len(conv.stride)
+            == len(conv.padding)
+            == len(conv.dilation)
+            == len(conv.output_padding)
+            == conv.dims
+        ):
+            return conv
         return conv._replace(
             stride=_per_dimension(conv.stride, conv.weight),
             padding=_per_dimension(conv.padding, conv.weight),
@@ -85,7 +104,8 @@ class Convolution(Operation[Conv]):
 
     def key(self, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Hashable:  # type: ignore[override]
         geometry = (*rest[0], *rest[1], *rest[2], *rest[4], rest[3], rest[5], rest[6], rest[8])
-        return input.shape, weight.shape, input.dtype, input.get_device(), geometry
+        types = input.dtype, weight.dtype, None if bias is None else bias.dtype
+        return input.shape, weight.shape, types, input.get_device(), geometry
 
     def enter(self, args: Conv) -> Any:
         return torch.convolution(*args[:9])
@@ -147,11 +167,11 @@ class Convolution(Operation[Conv]):
     def _kernel(self, route: str, conv: Conv) -> RunConv:
         rewrite: Callable[[Conv, RunConv], Tensor]
         if route in ("native", "matmul"):
-            return self._on_native if route == "native" else kernels.conv_as_matmul
+            return self._on_native if route == "native" else conv_as_matmul
         if route == "conv2d_slices":
             rewrite = kernels.conv3d_as_conv2d
         elif route == "forward_conv" and conv.transposed:
-            rewrite = kernels.transposed_as_forward
+            rewrite = transposed_as_forward
         elif route == "transposed_conv":
             rewrite = kernels.forward_as_transposed
         else:
@@ -163,9 +183,21 @@ class Convolution(Operation[Conv]):
             return _laid_out(super().run(route, args, taken), _layout(args))
         if route in _REWRITES:
             return self.run_within(_COPY_BYTES, route, args, taken)
-        if route == taken and (route == self.library or _scratch_bytes(route, args) <= _COLUMN_BYTES):
+        if self.is_stock(route, args, taken):
             return self.stock(args)
         return self.run_within(_COLUMN_BYTES, route, args, taken)
+
+    def is_stock(self, route: str, args: Conv, taken: str) -> bool:
+        return route == taken and (route == self.library or _scratch_bytes(route, args) <= _COLUMN_BYTES)
+
+    def ranked(self, routes: list[str], args: Conv) -> list[str]:
+        """Where the native kernel needs tiles on a GPU, matrix products copy a third as much."""
+        needs_tiles = args.input.is_cuda and _scratch_bytes("native", args) > _COLUMN_BYTES
+        if needs_tiles and args.groups == 1 and not args.transposed and "matmul" in routes:
+            return [
+                each for route in routes for each in (["matmul", route] if route == "native" else [route])
+            ]
+        return routes
 
     def run_within(self, budget: int, route: str, args: Conv, taken: str) -> Any:
         if route in ("float32", "cpu"):
@@ -177,7 +209,7 @@ class Convolution(Operation[Conv]):
 def _scratch_bytes(route: str, conv: Conv) -> int:
     """About how much memory the route needs beside the operands."""
     if route == "matmul":
-        elements = column_elements(conv)
+        elements = scratch_elements(conv)
     elif route == "native":
         pointwise = max(*conv.weight.shape[2:], *conv.stride) == 1 and not conv.transposed
         elements = 0 if pointwise else column_elements(conv) // conv.groups
@@ -218,12 +250,23 @@ class Gradients(NamedTuple):
         return plain._replace(output_padding=[size - reached for size, reached in missing])
 
 
+def _sums_samples_in_half_precision(args: Gradients) -> bool:
+    """Native kernels add each sample's weight gradient to a total of the weight's own type."""
+    fused_depthwise = args.input.is_cuda and not args.transposed and 1 < args.groups == args.input.shape[1]
+    many = args.input.shape[0] > _SAMPLES_SUMMED_SAFELY
+    return args.wanted[1] and many and args.input.dtype in HALF_TYPES and not fused_depthwise
+
+
 class ConvolutionBackward(Operation[Gradients]):
     """torch picks the backward kernels afresh, so they have their own routes."""
 
     functions = ("aten::convolution_backward",)
     ops = tuple(name for name in OPS if name.startswith("conv") and "backward" in name)
-    guards = (Guard("conv-index-limit", lambda args: _passes_index_limit(args.conv)),)
+    guards = (
+        Guard("conv-index-limit", lambda args: _passes_index_limit(args.conv)),
+        Guard("conv-sample-limit", lambda args: _sample_passes_index_limit(args.conv)),
+        Guard("conv-gradient-rounding", _sums_samples_in_half_precision),
+    )
     may_refuse = True
 
     def __init__(self, function: str, device_type: str) -> None:
@@ -238,6 +281,10 @@ class ConvolutionBackward(Operation[Gradients]):
 
     def op(self, args: Gradients) -> str:
         return f"{_op_name(args.conv)}_backward_{'data' if args.wanted[0] else 'weight'}"
+
+    def key(self, gradient: Tensor, input: Tensor, weight: Tensor, _: Any, *rest: Any) -> Hashable:  # type: ignore[override]
+        geometry = (*rest[0], *rest[1], *rest[2], *rest[4], rest[3], rest[5], *rest[6])
+        return gradient.shape, input.shape, weight.shape, input.dtype, input.get_device(), geometry
 
     def parts(self, args: Gradients) -> list[Gradients]:
         if not args.wanted[0] or not any(args.wanted[1:]):

@@ -12,7 +12,7 @@ from torch import Tensor
 from xcompat.routing import private
 from xcompat.routing.kernels import rnn as kernels
 from xcompat.routing.kernels.rnn import Stack
-from xcompat.routing.operation import GRID_LIMIT, Guard, Operation
+from xcompat.routing.operation import GRID_LIMIT, Guard, Operation, map_tensors, tensors_in
 
 Args = tuple[Any, ...]
 
@@ -30,6 +30,14 @@ def _time_first(tensor: Tensor, args: Args) -> Tensor:
     return tensor.transpose(0, 1) if args[8] else tensor
 
 
+def _has_scattered_state(args: Args) -> bool:
+    return not all(tensor.is_contiguous() for tensor in tensors_in(args[1:]))
+
+
+def _with_contiguous_state(args: Args, run: Callable[[Args], Any]) -> Any:
+    return run((args[0], *map_tensors(Tensor.contiguous, args[1:])))
+
+
 def _is_too_long(args: Args) -> bool:
     return not _is_packed(args) and _time_first(args[0], args).shape[0] > GRID_LIMIT
 
@@ -41,7 +49,9 @@ def _in_time_chunks(args: Args, run: Callable[[Args], Any]) -> Any:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "RNN module weights are not part")  # One layer of several is not.
-        output, *state = kernels.in_time_chunks(_time_first(args[0], args), _stack(args), 1 << 15, run_chunk)
+        output, *state = kernels.in_time_chunks(
+            _time_first(args[0], args), _stack(args), GRID_LIMIT // 2 + 1, run_chunk
+        )
     return _time_first(output, args), *state
 
 
@@ -52,7 +62,10 @@ class Recurrent(Operation[Args]):
         for form in ("input", "data")
     )
     ops = ("rnn", "rnn_backward")
-    guards = (Guard("rnn-length-limit", _is_too_long, _in_time_chunks),)
+    guards = (
+        Guard("rnn-layout", _has_scattered_state, _with_contiguous_state),
+        Guard("rnn-length-limit", _is_too_long, _in_time_chunks),
+    )
     may_refuse = True
 
     def is_valid(self, args: Args) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,63 +14,103 @@ from xcompat.children.inside import Message
 from xcompat.probing.cases.building import in_new_shape
 from xcompat.records import from_json
 from xcompat.worker.trial import Trial
-from xcompat.worker.verdicts import verdict_on
+from xcompat.worker.verdicts import difference, tolerance, verdict_on
 
 _LONGEST_BURST = 20
+_HOPELESS_RATIO, _HOPELESS_SECONDS = 5, 0.02
+"""In a long race, a route this far behind after one reading is not worth more."""
 _unseen = itertools.count(1)
 
 
-def _seconds(trial: Trial, route: str, args: Any, taken: str, calls: int = 1) -> float:
-    trial.synchronize()
-    started = time.perf_counter()
-    for _ in range(calls):
-        trial.run(route, args, taken)
-    trial.synchronize()
-    return (time.perf_counter() - started) / calls
+class _Track:
+    def __init__(self, call: Call) -> None:
+        self._trial = Trial(call)
+        self._args = self._trial.args
+        self.taken = self._trial.operation.taken(self._args)
+
+    def suits(self, route: str) -> bool:
+        return route == self.taken or self._trial.operation.accepts(route, self._args)
+
+    def time(self, route: str, calls: int = 1) -> tuple[float, float]:
+        """The seconds of one call, and the part of them spent on the host."""
+        self._trial.synchronize()
+        started = time.perf_counter()
+        for _ in range(calls):
+            self._trial.run(route, self._args, self.taken)
+        queued = time.perf_counter()
+        self._trial.synchronize()
+        return (time.perf_counter() - started) / calls, (queued - started) / calls
+
+    def warm_up(self, route: str) -> tuple[list[Any], int]:
+        """The outputs, and the peak of memory beyond what was in use."""
+        if self._trial.call.device == "cpu":
+            return self._trial.run(route, self._args, self.taken), 0
+        self._trial.run(
+            route, self._args, self.taken
+        )  # The first call also allocates the libraries' workspaces.
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        outputs = self._trial.run(route, self._args, self.taken)
+        return outputs, torch.cuda.max_memory_allocated() - before
 
 
-def _peak_bytes(trial: Trial, route: str, args: Any, taken: str) -> int:
-    """Also warms the route up."""
-    if trial.call.device == "cpu":
-        trial.run(route, args, taken)
-        return 0
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    trial.run(route, args, taken)
-    return torch.cuda.max_memory_allocated() - before
-
-
-def _race(call: Call, routes: list[str] | None, rounds: int, new_shapes: int, burst: float) -> Message:
-    trial = Trial(call)
-    args = trial.args
-    taken = trial.operation.taken(args)
+def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Message]:
+    """The routes that can run the call, each compared with the first."""
     times: dict[str, Message] = {}
-    for route in [taken] if routes is None else routes:
-        if route == taken or trial.operation.accepts(route, args):
-            try:
-                _peak_bytes(trial, route, args, taken)
-                times[route] = {"peak": _peak_bytes(trial, route, args, taken), "steady": [], "new_shape": []}
-            except RuntimeError as error:
-                if verdict_on(error, call.device).get("dead"):
-                    raise
-    calls = {route: int(burst / _seconds(trial, route, args, taken)) if burst else 1 for route in times}
-    for _, route in itertools.product(range(rounds), times):
-        count = min(max(calls[route], 1), _LONGEST_BURST)
-        times[route]["steady"].append(_seconds(trial, route, args, taken, count))
+    standard: list[Any] = []
+    for route in routes:
+        try:
+            outputs, peak = track.warm_up(route)
+            standard = standard or [None if each is None else each.detach() for each in outputs]
+            pairs = ((got, right) for got, right in zip(outputs, standard, strict=False) if right is not None)
+            agrees = all(difference(got, right) <= 2 * tolerance(call) for got, right in pairs)
+        except RuntimeError as error:
+            if verdict_on(error, call.device).get("dead"):
+                raise
+            continue
+        times[route] = {"peak": peak, "agrees": agrees, "steady": [], "host": [], "new_shape": []}
+        del outputs
+    return times
+
+
+def _race(
+    call: Call, routes: Sequence[str], avoid: Sequence[str], rounds: int, new_shapes: int, burst: float
+) -> Message:
+    track = _Track(call)
+    taken = track.taken
+    entrants = [
+        route
+        for route in dict.fromkeys([*([] if taken in avoid else [taken]), *routes])
+        if track.suits(route)
+    ]
+    times = _enter(track, call, entrants)
+    first = {route: track.time(route) for route in times}
+    limit = max(_HOPELESS_RATIO * min(first.values(), default=(0,))[0], _HOPELESS_SECONDS)
+    contenders = [route for route in times if not burst or first[route][0] <= limit]
+    for route in times.keys() - contenders:
+        times[route] |= {"steady": [first[route][0]], "host": [first[route][1]]}
+    for _, route in itertools.product(range(rounds), contenders):
+        steady, host = track.time(route, min(max(int(burst / first[route][0]), 1), _LONGEST_BURST))
+        times[route]["steady"].append(steady)
+        times[route]["host"].append(host if call.device != "cpu" else 0.0)
     for _ in range(new_shapes):
-        del trial, args
-        trial = Trial(in_new_shape(call, next(_unseen)))
-        args = trial.args
-        for route in times:
-            times[route]["new_shape"].append(_seconds(trial, route, args, trial.operation.taken(args)))
-    return {"status": "ok", "taken": taken, "times": times}
+        del track
+        track = _Track(in_new_shape(call, next(_unseen)))
+        for route in filter(track.suits, contenders):
+            times[route]["new_shape"].append(track.time(route)[0])
+    return {"status": "ok", "taken": taken, "current": next(iter(entrants), None), "times": times}
 
 
 def run(
-    call: Message, routes: list[str] | None, rounds: int, new_shapes: int = 0, burst: float = 0
+    call: Message,
+    routes: list[str] | None,
+    rounds: int,
+    new_shapes: int = 0,
+    burst: float = 0,
+    avoid: Sequence[str] = (),
 ) -> Message:
-    """Without `routes`, time the one that torch takes. `burst` is the seconds of calls to queue per reading."""
+    """The route that torch takes always runs, unless it is in `avoid`. `burst` is the seconds to queue per reading."""
     try:
-        return _race(from_json(Call, call), routes, rounds, new_shapes, burst)
+        return _race(from_json(Call, call), routes or [], avoid, rounds, new_shapes, burst)
     except Exception as error:
         return verdict_on(error, call["device"])

@@ -1,0 +1,1 @@
+"""`xcompat tune`: measure the verified routes at real sizes, and store the winners."""

@@ -1,0 +1,132 @@
+"""Race the verified routes of each size class in the worker, within a time budget."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xcompat.catalog import route_words, routes_of
+from xcompat.policy import stored
+from xcompat.policy.decide import decide
+from xcompat.policy.model import Decision, Policy
+from xcompat.probing import tasks
+from xcompat.probing.cache import stack_key
+from xcompat.probing.tasks import TorchWorker
+from xcompat.progress import Progress
+from xcompat.records import from_json
+from xcompat.survey import probe
+from xcompat.tuning import demand as demands
+from xcompat.tuning.choice import Timing, winner
+from xcompat.tuning.demand import Demand
+from xcompat.variables import case_timeout
+
+_ROUNDS, _NEW_SHAPES, _BURST_SECONDS = 7, 3, 0.002
+
+
+@dataclass(frozen=True)
+class Cost:
+    route: str
+    seconds: float
+    """Of an average call, its share of new shapes included."""
+    new_shape_seconds: float | None
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Row:
+    device: str
+    op: str
+    dtype: str
+    size_class: str
+    before: Cost
+    after: Cost
+
+
+@dataclass(frozen=True)
+class Tuning:
+    rows: tuple[Row, ...] = ()
+    out_of_time: int = 0
+    """Size classes that the budget did not reach."""
+    unmeasured: int = 0
+    """Size classes that did not fit the card, failed, or have no second route."""
+
+
+def _cost(route: str, timing: Timing, novelty: float) -> Cost:
+    return Cost(
+        route, statistics.median(timing.costs(novelty)), min(timing.new_shape, default=None), timing.peak
+    )
+
+
+def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Sequence[str]) -> Row | None:
+    call = demand.call
+    race = tasks.task(
+        "race", call=call, routes=list(routes), avoid=list(avoid), rounds=_ROUNDS, new_shapes=_NEW_SHAPES,
+        burst=_BURST_SECONDS,
+    )  # fmt: skip
+    reply = worker.run(race, 4 * worker.timeout)
+    timings = {route: from_json(Timing, each) for route, each in reply.get("times", {}).items()}
+    if len(timings) < 2 or reply["current"] not in timings:
+        return None
+    before, after = reply["current"], winner(timings, reply["current"], demand.novelty)
+    costs = (_cost(route, timings[route], demand.novelty) for route in (before, after))
+    return Row(call.device, call.op, call.dtype, call.size_class(), *costs)
+
+
+def _decision(row: Row, policy: Policy) -> Decision:
+    chosen, verified = row.after.route, policy.verified[row.device][f"{row.op} {row.dtype}"]
+    avoid = tuple(
+        route.name for route in routes_of(row.op, policy.runtime) if route.builtin and route.name != chosen
+    )
+    gain = row.before.seconds / row.after.seconds
+    reason = f"{route_words(row.op, chosen)} is {gain:.1f} times as fast as {route_words(row.op, row.before.route)}"
+    routes = tuple(dict.fromkeys((chosen, row.before.route, *verified)))
+    return Decision(row.device, row.op, row.dtype, avoid, routes, reason, "tuned", row.size_class)
+
+
+def _store(rows: Sequence[Row], policy: Policy) -> None:
+    """Size classes that were not measured this time keep their earlier choice."""
+    stack, measured = stack_key(), {(row.device, row.op, row.dtype, row.size_class) for row in rows}
+    kept = [
+        each for each in stored.tuned(stack) if (each.device, each.op, each.dtype, each.only) not in measured
+    ]
+    stored.set_tuned(
+        stack, kept + [_decision(row, policy) for row in rows if row.after.route != row.before.route]
+    )
+
+
+def tune(
+    budget: float, progress: Progress, wanted: Sequence[Demand] | None = None, device: object = None
+) -> Tuning:
+    """Without `wanted`, tune for the usual apps. What was measured is stored even if this is interrupted."""
+    report = probe(device, progress=progress)
+    policy = decide(report)
+    devices = {each.id: each for each in (report.repaired or report.environment).devices}
+    queue = [each for name in policy.verified for each in demands.usual(name)] if wanted is None else wanted
+    avoided = {(each.device, each.op, each.dtype): each.avoid for each in policy.decisions}
+    rows: list[Row] = []
+    with TorchWorker(report.setup, case_timeout(), progress.compiling, threads=None) as worker:
+        worker.hello()
+        deadline, reached = time.monotonic() + budget, 0
+        try:
+            while reached < len(queue) and time.monotonic() < deadline:
+                call = queue[reached].call
+                progress.step(f"Timing {call.op} in {call.dtype}", reached, len(queue))
+                routes = policy.verified.get(call.device, {}).get(f"{call.op} {call.dtype}", ())
+                if len(routes) > 1:
+                    worker.use(devices[call.device])
+                    avoid = avoided.get((call.device, call.op, call.dtype), ())
+                    rows += filter(None, [_measure(worker, queue[reached], routes, avoid)])
+                reached += 1
+        finally:
+            _store(rows, policy)
+    return Tuning(tuple(rows), len(queue) - reached, reached - len(rows))
+
+
+def reset() -> int:
+    """Forget this stack's tuned choices, and say how many there were."""
+    stack = stack_key()
+    count = len(stored.tuned(stack))
+    stored.set_tuned(stack, ())
+    return count

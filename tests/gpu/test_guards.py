@@ -1,0 +1,45 @@
+"""Valid calls that a healthy stack gets wrong are right under configure()."""
+
+from dataclasses import replace
+
+import pytest
+
+import xcompat
+from xcompat.policy.quirks import quirks
+from xcompat.probing import tasks
+from xcompat.probing.cases.witnesses import WITNESSES, slack_for
+from xcompat.probing.tasks import AS_THE_APP, TorchWorker
+
+pytestmark = pytest.mark.gpu
+
+
+def test_the_odd_calls(rig):
+    stock, protected = rig.stock_and_protected("healthy", "odd_calls")
+    assert protected == {}
+    if not stock:
+        pytest.skip("all are right with xcompat, but this stack needs no guard for them")
+
+
+def test_every_witness_is_right_on_every_backend():
+    report = xcompat.probe("cuda:0")
+    device = report.environment.devices[0]
+    statuses = {}
+    with TorchWorker(report.setup, 120) as worker:
+        worker.use(device, [tasks.task("install", policy=xcompat.decide(report))])
+        for quirk in filter(lambda each: each.concerns(device), quirks()):
+            for number, call in enumerate(WITNESSES[quirk.id]()):
+                for route in quirk.routes:
+                    case = tasks.case(
+                        replace(call, device="cuda:0"),
+                        AS_THE_APP,
+                        within=route,
+                        runs=1,
+                        slack=slack_for(call),
+                    )
+                    statuses[quirk.id, number, route] = worker.run(case)
+    assert {
+        name: reply for name, reply in statuses.items() if reply["status"] not in ("ok", "unsupported")
+    } == {}
+    assert {name[0] for name, reply in statuses.items() if reply["status"] == "ok"} == {
+        name[0] for name in statuses
+    }

@@ -1,0 +1,79 @@
+"""The differential search, on the CPU."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from support.faults import CONV, Fault, broken
+
+from xcompat.calls import Call, TensorSpec
+from xcompat.probing.cases.building import with_gradients
+from xcompat.probing.cases.convolution import conv_call
+from xcompat.probing.cases.neighbours import batch_norm_call
+from xcompat.probing.cases.witnesses import repeated
+from xcompat.records import from_json, to_json
+from xcompat.search.edges import with_output_gradient
+from xcompat.search.running import FAMILIES, drawn
+from xcompat.worker.tasks import case
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_seed_draws_the_same_calls_and_they_survive_json(family):
+    calls = [drawn(family, 1, number).call for number in range(200)]
+    assert calls == [drawn(family, 1, number).call for number in range(200)]
+    assert calls != [drawn(family, 2, number).call for number in range(200)]
+    assert calls == [from_json(Call, json.loads(json.dumps(to_json(call)))) for call in calls]
+
+
+SMALL = conv_call("conv2d", "float32", (2, 4, 6, 6), 4, 3, groups=4)
+NORM = with_output_gradient(with_gradients(batch_norm_call("float32", (3, 2, 4), True)), (3, 2, 4))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        repeated(SMALL, 3, input=0),
+        replace(repeated(SMALL, 3, input=1, weight=0, bias=0), repeated_options=("groups",)),
+        repeated(conv_call("conv1d_backward_weight", "float32", (2, 4, 6), 4, 3), 3, input=0, grad_output=0),
+        repeated(NORM, 3, input=0, gradient=0),
+    ],
+)
+def test_a_repeated_call_is_judged_by_the_small_one(call):
+    assert case.run(to_json(call), "policy")["status"] == "ok"
+
+
+def test_a_repeated_call_can_be_judged_wrong():
+    # Its bias is added once, so the result is not three times the small call's.
+    call = repeated(conv_call("conv1d", "float32", (2, 4, 6), 4, 3), 3, input=1, weight=1)
+    assert case.run(to_json(call), "policy")["status"] == "wrong"
+    unbiased = replace(call, tensors=call.tensors | {"bias": TensorSpec((4,), "float32", scale=0)})
+    assert case.run(to_json(unbiased), "policy")["status"] == "ok"
+
+
+def test_the_search_finds_a_planted_fault_and_the_policy_mends_it(tmp_path):
+    environment = broken(tmp_path, Fault(CONV, "wrong", dtype="float32"))
+
+    def search(*options):
+        command = [
+            sys.executable,
+            "-m",
+            "xcompat",
+            "search",
+            "--family",
+            "convolution",
+            "--seed",
+            "7",
+            "--calls",
+            "30",
+        ]
+        done = subprocess.run([*command, "--json", *options], env=environment, capture_output=True, text=True)
+        return done.returncode, json.loads(done.stdout)
+
+    code, tally = search("--stock")
+    assert code == 1
+    planted = [hit for hit in tally["hits"] if hit["backend"] == "onednn"]
+    assert {(hit["status"], hit["call"]["dtype"]) for hit in planted} == {("wrong", "float32")}
+    code, tally = search()
+    assert (code, tally["hits"], tally["calls"]) == (0, [], 30)

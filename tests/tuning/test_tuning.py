@@ -1,0 +1,96 @@
+"""`xcompat tune`: the choice on synthetic timings, and the whole command on a really delayed CPU kernel."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from support.faults import CONV, Fault, broken
+
+from xcompat.calls import TensorSpec
+from xcompat.probing.cases.attention import attention_call
+from xcompat.tuning.choice import Timing, winner
+from xcompat.tuning.demand import grouped, usual
+
+MS = 1e-3
+STEADY = Timing((10 * MS,) * 7, peak=100 << 20)
+
+
+@pytest.mark.parametrize(
+    ("rival", "expected"),
+    [
+        (Timing((5 * MS,) * 7), "rival"),
+        (Timing((9.5 * MS,) * 7), "current"),
+        (Timing((2 * MS, 2 * MS, 2 * MS, 2 * MS, 11 * MS, 12 * MS, 12 * MS)), "current"),
+        (Timing((5 * MS,) * 7, peak=500 << 20), "current"),
+        (Timing((5 * MS,) * 7, agrees=False), "current"),
+        (Timing((5 * MS,) * 7, host=(5 * MS,)), "current"),
+    ],
+    ids=["clear gain", "small gain", "noisy", "hungrier", "other values", "busier host"],
+)
+def test_a_route_changes_only_for_a_clear_gain(rival, expected):
+    assert winner({"current": STEADY, "rival": rival}, "current", 0) == expected
+
+
+def test_planning_counts_only_where_shapes_keep_changing():
+    timings = {
+        "cudnn": Timing((MS,), new_shape=(150 * MS,)),
+        "efficient": Timing((3 * MS,), new_shape=(3 * MS,)),
+    }
+
+    def choice(lengths):
+        calls = [attention_call("float16", (1, 2, n, 64), mask=TensorSpec((n, n), "bool")) for n in lengths]
+        (demand,) = grouped((call, 12) for call in calls)
+        return winner(timings, "cudnn", demand.novelty)
+
+    assert choice([77]) == choice(range(70, 75)) == "cudnn"
+    assert choice(range(20, 220)) == "efficient"
+
+
+def test_the_usual_calls_fall_into_different_classes():
+    classes = [(each.call.op, each.call.dtype, each.call.size_class()) for each in usual("cuda:0")]
+    assert len(classes) == len(set(classes))
+
+
+APP = """
+import sys, torch
+image, weight = torch.randn(2, 8, 64, 64), torch.randn(8, 8, 3, 3)
+with torch.profiler.profile() as profile:
+    for _ in range(3):
+        torch.conv2d(image, weight)
+print("onednn" if any("mkldnn" in event.name for event in profile.events()) else "elsewhere", file=sys.stderr)
+"""
+
+
+def xcompat(*arguments, environment=None):
+    return subprocess.run(
+        [sys.executable, "-m", "xcompat", *arguments], env=environment, capture_output=True, text=True
+    )
+
+
+def test_a_command_is_tuned_for_its_own_calls_and_then_uses_the_winner(tmp_path):
+    environment = broken(tmp_path, Fault(CONV, "slow", larger_than=50_000))  # Beyond the probe's sizes.
+    app = tmp_path / "app.py"
+    app.write_text(APP)
+    tuned = xcompat("tune", "--json", "--", sys.executable, app, environment=environment)
+    assert "onednn" in tuned.stderr.splitlines()
+    (row,) = json.loads(tuned.stdout)["rows"]
+    assert (row["op"], row["before"]["route"]) == ("conv2d", "onednn")
+    assert row["after"]["route"] != "onednn"
+    assert (
+        "elsewhere" in xcompat("run", "--", sys.executable, app, environment=environment).stderr.splitlines()
+    )
+    assert xcompat("tune", "--reset", environment=environment).stdout == "Forgot 1 tuned choice.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["--budget", "0"], 2, "number of seconds"),
+        (["--reset", "--", "python"], 2, "take no command"),
+        (["--", sys.executable, "-c", "pass"], 1, "nothing to tune"),
+    ],
+)
+def test_wrong_calls(arguments, code, words):
+    done = xcompat("tune", *arguments)
+    assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (code, True, False)
