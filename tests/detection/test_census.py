@@ -52,7 +52,10 @@ def test_an_abort_costs_only_its_own_descriptor(machine):
     assert ("aborted (0xC0000409)" if machine.windows else "aborted (SIGABRT)") in census[12]["detail"]
 
 
-def test_vosens_cudnn_has_only_the_legacy_descriptors(machine):
+@pytest.mark.parametrize("has_cffi", [True, False])
+def test_vosens_cudnn_has_only_the_legacy_descriptors(machine, has_cffi):
+    if not has_cffi:
+        (machine.site / "cffi.py").write_text("raise ImportError")
     census = census_of(machine, "cudnn-vosen")
     assert having("unsupported", census) == set(BACKEND_TYPES)
     assert {"Tensor", "Filter", "Convolution"} <= having("ok", census)

@@ -284,6 +284,18 @@ def test_nothing_is_repeated_that_a_child_finds_by_itself(machine, kind):
     assert machine.run("-c", f"import ctypes\nctypes.CDLL({machine.named(driver)!a})\n{ASK}") == []
 
 
+@pytest.mark.parametrize("failure", ["ImportError", "Exception('Version mismatch')"])
+def test_a_python_without_a_working_cffi_gets_the_same_answers(machine, failure):
+    rocm(machine)
+    add_driver(machine, "zluda-vosen")
+    machine.install("miopen", machine.torch_lib / ("MIOpen.dll" if machine.windows else "libMIOpen.so.1"))
+    with_cffi = machine.detect()
+    assert (with_cffi.library("miopen").version, len(with_cffi.facts.cuda.gpus)) == ("3.5.1", 1)
+    (machine.site / "cffi.py").write_text(f"open(__file__ + '.tried', 'w').close(); raise {failure}")
+    assert machine.detect() == with_cffi
+    assert (machine.site / "cffi.py.tried").exists()
+
+
 def test_detection_loads_no_vendor_code_into_its_caller(machine):
     nvidia(machine)
     script = (

@@ -20,9 +20,10 @@ from xcompat.variables import users_environment
 
 _LONGEST_MESSAGE = 1 << 24
 # The import path travels on stdin: embedded Python ignores PYTHONPATH, and command lines are short.
+# xcompat's own folder is on it only for a moment, since it may hold another Python's packages.
 _BOOTSTRAP = (
-    "import sys;p=list(sys.path);sys.path[:]=[d for d in p if d];import json;"
-    "a=json.loads(sys.stdin.buffer.raw.readline());sys.path[:]=a.pop();"
+    "import sys;sys.path[:]=[d for d in sys.path if d];import json;"
+    "a=json.loads(sys.stdin.buffer.raw.readline());sys.path.insert(0,a.pop());import xcompat;sys.path[:]=a.pop();"
     "from xcompat.children.inside import main;main(*a)"
 )
 
@@ -62,8 +63,8 @@ class Child:
                 os.close(lifeline)
         threading.Thread(target=self.output.drain, args=[self._process.stderr], daemon=True).start()
         threading.Thread(target=self._listen, args=[self._process.stdout, token], daemon=True).start()
-        import_path = [*map(os.path.abspath, map(str, sys.path)), str(Path(__file__).parents[2])]
-        self._write(json.dumps([entry, token, lifeline, import_path]) + "\n")
+        import_path = [os.path.abspath(str(entry)) for entry in sys.path]
+        self._write(json.dumps([entry, token, lifeline, import_path, str(Path(__file__).parents[2])]) + "\n")
 
     def _listen(self, stream: IO[bytes], token: str) -> None:
         prefix = token.encode()

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-import cffi
-
 from xcompat.children.inside import Channel
+from xcompat.detection import foreign
 from xcompat.detection.loaded import load_libraries, load_library, loaded_libraries
 from xcompat.records import to_json
 
@@ -65,10 +65,7 @@ def read_properties(data: bytes, function: str) -> dict[str, Any]:
 class _Questions:
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self._send = send
-        self._ffi = cffi.FFI()
-        self._ffi.cdef(DECLARATIONS)
-        self._library: Any = None
-        self._opened: list[Any] = []  # cffi may unload a library that nothing refers to.
+        self._handle = 0
 
     def _tell(self, kind: str, **fields: Any) -> None:
         self._send({"type": kind, **fields})
@@ -76,34 +73,34 @@ class _Questions:
     def open(self, path: str) -> bool:
         self._tell("step", call=f"loading {path}")
         try:
-            handle = load_library(path)
+            self._handle = load_library(path)
         except OSError as error:
             self._tell("unloadable", path=path, error=str(error))
             return False
-        opened: Any = self._ffi.cast("void *", handle)
-        self._library = self._ffi.dlopen(opened)
-        self._opened.append(self._library)
         self._tell_loaded()
         return True
 
     def _tell_loaded(self) -> None:
         self._tell("loaded", libraries=to_json(loaded_libraries()))
 
+    def _find(self, function: str) -> foreign.Function | None:
+        return foreign.function(DECLARATIONS, self._handle, function)
+
     def _call(self, function: str, *arguments: Any) -> int | None:
         """The function's result, or None if the library lacks it."""
-        if not hasattr(self._library, function):
+        if (found := self._find(function)) is None:
             return None
         self._tell("step", call=function)
-        return int(getattr(self._library, function)(*arguments))
+        return found(*arguments)
 
-    def _number(self, function: str, *arguments: int, kind: str = "int") -> int | None:
-        answer = self._ffi.new(f"{kind} *")
-        return int(answer[0]) if self._call(function, answer, *arguments) == 0 else None
+    def _number(self, function: str, *arguments: int, kind: Any = ctypes.c_int) -> int | None:
+        answer = kind()
+        return int(answer.value) if self._call(function, answer, *arguments) == 0 else None
 
     def _string(self, function: str, device: int) -> str | None:
-        answer = self._ffi.new("char[]", _NAME_BYTES)
+        answer = ctypes.create_string_buffer(_NAME_BYTES)
         status = self._call(function, answer, _NAME_BYTES, device)
-        return _text(self._ffi.buffer(answer)[:]) if status == 0 else None
+        return _text(answer.raw) if status == 0 else None
 
     def _start(self, init: str, count: str) -> range:
         status = self._call(init, 0)
@@ -112,7 +109,7 @@ class _Questions:
 
     def cuda(self) -> None:
         extras = ("zluda_get_hip_object", "zluda_get_nightly_flag")
-        self._tell("driver", exports=[name for name in extras if hasattr(self._library, name)])
+        self._tell("driver", exports=[name for name in extras if self._find(name)])
         self._tell("driver", version=self._number("cuDriverGetVersion"))
         for index in self._start("cuInit", "cuDeviceGetCount"):
             device = self._number("cuDeviceGet", index) or 0
@@ -124,7 +121,9 @@ class _Questions:
             )
             self._tell("gpu", index=index, architecture=f"sm_{major}{minor or 0}" if major else None)
             self._tell(
-                "gpu", index=index, memory_bytes=self._number("cuDeviceTotalMem_v2", device, kind="size_t")
+                "gpu",
+                index=index,
+                memory_bytes=self._number("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t),
             )
             integrated = self._number("cuDeviceGetAttribute", CUDA_INTEGRATED, device)
             self._tell("gpu", index=index, integrated=None if integrated is None else bool(integrated))
@@ -133,11 +132,9 @@ class _Questions:
         self._tell("driver", version=self._number("hipRuntimeGetVersion"))
         for index in self._start("hipInit", "hipGetDeviceCount"):
             for function in HIP_LAYOUTS:
-                properties = self._ffi.new("char[]", PROPERTIES_BYTES)
+                properties = ctypes.create_string_buffer(PROPERTIES_BYTES)
                 if self._call(function, properties, index) == 0:
-                    self._tell(
-                        "gpu", index=index, **read_properties(self._ffi.buffer(properties)[:], function)
-                    )
+                    self._tell("gpu", index=index, **read_properties(properties.raw, function))
                     break
             self._tell(
                 "gpu", index=index, pci=(self._string("hipDeviceGetPCIBusId", index) or "").lower() or None
@@ -151,9 +148,10 @@ class _Questions:
                 "version", name=name, version=f"{major}.{rest // 100}.{rest % 100}", source="cudnnGetVersion"
             )
         elif name == "miopen":
-            parts = self._ffi.new("size_t[3]")
-            if self._call("miopenGetVersion", parts, parts + 1, parts + 2) == 0:
-                self._tell("version", name=name, version=".".join(map(str, parts)), source="miopenGetVersion")
+            parts = [ctypes.c_size_t() for _ in range(3)]
+            if self._call("miopenGetVersion", *parts) == 0:
+                version = ".".join(str(part.value) for part in parts)
+                self._tell("version", name=name, version=version, source="miopenGetVersion")
         self._tell_loaded()
 
 

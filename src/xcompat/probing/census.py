@@ -108,7 +108,7 @@ def _questions(library: str) -> Iterator[_Question]:
 
 
 def take_census(worker: Supervisor, libraries: Sequence[Library]) -> tuple[Descriptor, ...]:
-    """Empty if no such library is loaded, or if it cannot be loaded alone (or cffi is missing)."""
+    """Empty if no such library is loaded, or if it cannot be loaded alone."""
     library = next((each for each in libraries if each.name in ("cudnn", "miopen") and each.path), None)
     if library is None:
         return ()
