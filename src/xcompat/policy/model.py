@@ -57,6 +57,8 @@ class Policy:
     verified: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
     """For each device and 'op dtype', the routes that were seen to work, best first."""
     keep_library_on: bool = False
+    onnx_providers: tuple[str | tuple[str | dict[str, str], ...], ...] = ()
+    """For `InferenceSession(providers=...)`, best first: each a name, or a name and its options."""
 
     @property
     def stranded(self) -> tuple[Decision, ...]:

@@ -2,10 +2,90 @@
 
 from __future__ import annotations
 
+import importlib.util
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
 from xcompat.detection.model import Device
-from xcompat.probing.results import Report
+from xcompat.probing import tasks
+from xcompat.probing.cases import cases_for
+from xcompat.probing.results import BROKEN, OnnxRuntime, ProviderResult, Report
 from xcompat.probing.tasks import TorchWorker
+from xcompat.text import listing
+
+CPU, CUDA, ROCM = "CPUExecutionProvider", "CUDAExecutionProvider", "ROCMExecutionProvider"
+_OPS = {"conv2d": "Conv", "conv_transpose2d": "ConvTranspose"}
+_REMOTE = ("AzureExecutionProvider",)
+_OPTIONS: dict[str, tuple[dict[str, str], ...]] = {
+    CUDA: (
+        {},
+        {"cudnn_conv_algo_search": "HEURISTIC"},
+        {"cudnn_conv_algo_search": "DEFAULT", "cudnn_conv_use_max_workspace": "0"},
+    ),
+    ROCM: ({}, {"miopen_conv_use_max_workspace": "0"}),
+    "DmlExecutionProvider": ({},),
+    CPU: ({},),
+}
+"""The providers to try, each with its options in order. Others compile each model, which takes too long."""
+_CPU_DEVICE = Device("CPU", "cpu", "cpu")
 
 
 def with_providers(report: Report, worker: TorchWorker, device: Device) -> Report:
-    return report
+    if "onnxruntime" not in sys.modules and importlib.util.find_spec("onnxruntime") is None:
+        return report
+    worker.use(replace(device, id="cpu"))  # onnxruntime may work on a card that torch cannot start.
+    found = worker.run(tasks.task("onnx_providers"), worker.start_timeout)
+    if found["status"] != "ok":
+        return replace(report, onnxruntime=OnnxRuntime(failure=found["detail"]))
+    torch = report.environment.torch
+    # A torch that was built for a GPU is on the CPU because the user said so, or because the GPU is unfit.
+    spare_the_gpu = device.runtime == "cpu" and torch is not None and bool(torch.cuda or torch.hip)
+    attempts: list[ProviderResult] = []
+    with tempfile.TemporaryDirectory(prefix="xcompat-", ignore_cleanup_errors=True) as scratch:
+        for provider in found["providers"]:
+            if provider == CPU or (provider in _OPTIONS and not spare_the_gpu):
+                attempts += _attempts(worker, provider, device, scratch)
+            elif provider not in _REMOTE:
+                attempts.append(ProviderResult(provider, {}, "unsupported", detail="not tested"))
+    return replace(report, onnxruntime=OnnxRuntime(found["version"], tuple(attempts)))
+
+
+def _attempts(worker: TorchWorker, provider: str, device: Device, scratch: str) -> Iterator[ProviderResult]:
+    index = (device.id or "").partition(":")[2]
+    card = {"device_id": index} if provider in (CUDA, ROCM) and index not in ("", "0") else {}
+    for options in _OPTIONS[provider]:
+        result = _attempt(worker, provider, card | options, scratch)
+        if provider != CPU:
+            worker.restart()  # Its libraries, memory and errors must not reach the next test.
+        yield result
+        if result.status not in BROKEN or result.fallback in ("session", "node"):
+            return
+
+
+def _attempt(worker: TorchWorker, provider: str, options: dict[str, str], scratch: str) -> ProviderResult:
+    dtypes = ("float32",) if provider == CPU else ("float32", "float16")
+    kinds = {f"{node} in {dtype}": (op, dtype) for dtype in dtypes for op, node in _OPS.items()}
+    on_cpu: dict[str, bool] = {}
+    for kind, (op, dtype) in kinds.items():
+        for name, call in cases_for(op, dtype, _CPU_DEVICE).items():
+            task = tasks.task("onnx_case", call=call, provider=provider, options=options, scratch=scratch)
+            reply = worker.run(task, None if on_cpu else worker.start_timeout)
+            if reply["status"] != "ok":
+                evidence = reply["detail"], reply.get("stderr", ""), reply.get("fallback")
+                return ProviderResult(provider, options, reply["status"], f"{kind}, {name}", *evidence)
+            on_cpu[kind] = on_cpu.get(kind, False) or reply["on_cpu"]
+    return _verdict_on_placement(provider, options, [kind for kind in kinds if on_cpu[kind]], len(kinds))
+
+
+def _verdict_on_placement(
+    provider: str, options: dict[str, str], on_cpu: Sequence[str], kinds: int
+) -> ProviderResult:
+    if not on_cpu:
+        return ProviderResult(provider, options, "ok")
+    if len(on_cpu) == kinds:
+        detail = "silently leaves the convolutions to the CPU"
+        return ProviderResult(provider, options, "error", detail=detail, fallback="node")
+    detail = f"silently leaves {listing(tuple(on_cpu))} to the CPU"
+    return ProviderResult(provider, options, "slow", detail=detail, fallback="node")

@@ -100,6 +100,28 @@ class Witness:
 
 
 @dataclass(frozen=True)
+class ProviderResult:
+    """The verdict on one provider of onnxruntime with one set of options. 'slow' is partly on the CPU."""
+
+    provider: str
+    options: dict[str, str]
+    status: Status
+    case: str = ""
+    detail: str = ""
+    stderr: str = ""
+    fallback: Literal["session", "node", "run"] | None = None
+    """Where onnxruntime silently took the CPU instead."""
+
+
+@dataclass(frozen=True)
+class OnnxRuntime:
+    version: str | None = None
+    attempts: tuple[ProviderResult, ...] = ()
+    failure: str = ""
+    """Why it cannot be imported."""
+
+
+@dataclass(frozen=True)
 class Report:
     environment: Environment
     results: tuple[Result, ...]
@@ -114,6 +136,8 @@ class Report:
     full: bool = False
     finished: bool = True
     seconds: float = 0.0
+    onnxruntime: OnnxRuntime | None = None
+    """None where it is not installed."""
 
     @property
     def setup(self) -> Setup:
