@@ -1,0 +1,155 @@
+"""The matrix of ops and routes and what it means, for the terminal, Markdown and HTML alike."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from xcompat.catalog import LIBRARY_ROUTES, OPS, ROUTE_WORDS, routes_of
+from xcompat.detection.model import Device
+from xcompat.policy.model import Policy
+from xcompat.policy.onnx import attempt_words, offered, provider_words
+from xcompat.probing.results import FAULTS, Report, Result
+from xcompat.reporting.blocks import Table, Tone, Words
+from xcompat.text import listing
+
+LEGEND = "Each column is one way to run the operation. A dash means that it is not used."
+
+_TORCH, _OURS = "plain torch", "substitute"
+_MAIN_KINDS = ("conv", "conv_transpose", "sdpa")
+_TONES: dict[str, Tone] = {
+    "ok": "good",
+    "slow": "doubtful",
+    "inconclusive": "doubtful",
+    "unsupported": "quiet",
+}
+_WORDS = {"ok": "ok", "inconclusive": "untested", "unsupported": "-"}
+_SHORT_DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+_KIND_WORDS = {op.kind: op.words for op in OPS.values()}
+
+
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def status_words(status: str) -> Words:
+    return Words(_WORDS.get(status, status.upper()), _TONES.get(status, "bad"))
+
+
+def device_of(report: Report, name: str) -> Device:
+    unlisted = Device(name, "cpu" if name == "cpu" else report.environment.runtime, name)
+    return next((device for device in report.environment.devices if device.id == name), unlisted)
+
+
+def is_torchs_own(result: Result, runtime: str) -> bool:
+    return any(route.builtin and route.name == result.route for route in routes_of(result.op, runtime))
+
+
+def _cell(results: Sequence[Result]) -> Words:
+    """The worst status, with its dtypes if others are fine."""
+    tried = [result for result in results if result.status != "unsupported"]
+    bad = [each for each in tried if each.status in FAULTS] or [each for each in tried if each.status != "ok"]
+    if not bad:
+        return status_words("ok" if tried else "unsupported")
+    worst = status_words(min(bad, key=lambda result: result.status == "slow").status)
+    dtypes = dict.fromkeys(_SHORT_DTYPES[each.dtype] for each in bad)
+    limits = f" {'/'.join(dtypes)}" if len(dtypes) < len({each.dtype for each in tried}) else ""
+    return Words(worst.text + limits, worst.tone)
+
+
+def _column(result: Result, runtime: str) -> str:
+    if not is_torchs_own(result, runtime):
+        return _OURS
+    if result.route == LIBRARY_ROUTES[runtime]:
+        return ROUTE_WORDS[result.route]
+    return _TORCH if result.route in ("native", "blas", "math") else result.route
+
+
+def _cells(results: Sequence[Result], columns: Sequence[str], runtime: str) -> list[Words]:
+    listed: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        listed[_column(result, runtime)].append(result)
+    replaced = {(each.op, each.dtype) for each in listed[_OURS] if each.status == "ok"}
+    # One working replacement is enough.
+    listed[_OURS] = [
+        each for each in listed[_OURS] if each.status == "ok" or (each.op, each.dtype) not in replaced
+    ]
+    return [_cell(listed[column]) for column in columns]
+
+
+def _is_sound(cells: Sequence[Words]) -> bool:
+    return all(cell.tone in ("good", "quiet") for cell in cells)
+
+
+def _rows(
+    results: Sequence[Result], columns: Sequence[str], runtime: str, brief: bool
+) -> Iterator[list[Words]]:
+    kinds: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        kinds[OPS[result.op].kind.partition("_backward")[0]].append(result)
+    others = []
+    for kind, listed in kinds.items():
+        name, together = Words(capitalized(_KIND_WORDS[kind])), _cells(listed, columns, runtime)
+        forward = _cells([each for each in listed if "backward" not in each.op], columns, runtime)
+        backward = _cells([each for each in listed if "backward" in each.op], columns, runtime)
+        if brief and _is_sound(together) and kind not in _MAIN_KINDS:
+            others.append(listed)
+        elif _is_sound(together) or forward == backward or all(cell.tone == "quiet" for cell in backward):
+            yield [name, *together]
+        else:
+            yield [name, *forward]
+            yield [Words("... in training"), *backward]
+    if others:
+        rest = [result for listed in others for result in listed]
+        yield [Words(f"Other operations ({len(others)})"), *_cells(rest, columns, runtime)]
+
+
+def matrices(report: Report, brief: bool = False) -> dict[str, Table]:
+    """By device; devices with the same verdicts share one. `brief` folds sound minor ops into one row."""
+    by_device: dict[str, list[Result]] = defaultdict(list)
+    for result in report.results:
+        by_device[result.device].append(result)
+    alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    for name, results in by_device.items():
+        alike[tuple((*each.subject[1:], each.status) for each in results)].append(name)
+    tables = {}
+    for names in alike.values():
+        results, runtime = by_device[names[0]], device_of(report, names[0]).runtime
+        present = {_column(result, runtime) for result in results}
+        order = (ROUTE_WORDS[LIBRARY_ROUTES[runtime]], "flash", "efficient", _TORCH, _OURS)
+        columns = [column for column in order if column in present]
+        tables[", ".join(names)] = Table(
+            ["Operation", *columns], list(_rows(results, columns, runtime, brief))
+        )
+    return tables
+
+
+def onnx_line(report: Report) -> str:
+    """Empty where onnxruntime is absent or cannot be imported."""
+    runtime = report.onnxruntime
+    if runtime is None or runtime.failure:
+        return ""
+    working = listing([attempt_words(each) for each in offered(runtime)]) or "no provider"
+    skipped = listing(
+        [provider_words(each.provider) for each in runtime.attempts if each.status == "unsupported"]
+    )
+    return f"onnxruntime {runtime.version} works on {working}." + (
+        f" Not tested: {skipped}." if skipped else ""
+    )
+
+
+def verdict(report: Report, policy: Policy) -> Words:
+    if policy.stranded:
+        return Words("Some operations have no working route.", "bad")
+    if not report.results:
+        return Words("Nothing could be tested.", "bad")
+    if not report.settled:
+        return Words("The test is incomplete.", "doubtful")
+    if any(result.status in FAULTS for result in report.results):
+        return Words("Some kernels are faulty, and xcompat has a way around each.", "good")
+    onnx = report.onnxruntime
+    if report.environment.findings or (
+        onnx and (onnx.failure or any(each.status in FAULTS for each in onnx.attempts))
+    ):
+        return Words("torch passed every test, but the installation has a problem.", "doubtful")
+    return Words("Everything works.", "good")

@@ -1,0 +1,156 @@
+"""A standalone torch script that exits with 0 unless one fault strikes."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xcompat.calls import Call
+from xcompat.detection.model import Device
+from xcompat.probing.cases import cases_for
+from xcompat.probing.cases.building import in_new_shape
+from xcompat.probing.cases.convolution import timed_case
+from xcompat.probing.results import Result
+from xcompat.reporting.snippets import function_lines, input_lines
+from xcompat.text import printable, shorten
+from xcompat.variables import DEFAULT_TIMEOUT
+
+_TOLERANCES = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_WITH_TF32 = 5e-3
+_BACKENDS = {"cudnn": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
+_SWITCHED_OPS = ("conv", "batch_norm", "grid_sample", "rnn")
+_SLOW_SMALL_CALL = 0.002
+_READING = re.compile(r"(a call|each new shape) takes (\d{1,9}) (ms|MiB)")
+
+_SURVIVE = """\
+for _ in range(2):
+    results = [x.cpu() for x in run(**inputs)]"""
+_COMPARE = """\
+wide = {{name: x.to("cpu", torch.promote_types(x.dtype, torch.float64)) for name, x in inputs.items()}}
+{reference}
+for _ in range(10):  # The fault may come and go.
+    for actual, right in zip(run(**inputs), expected, strict=True):
+        limit = {tolerance:g} * max(right.abs().max().item(), 0.1)
+        torch.testing.assert_close(actual.to(right), right, rtol=0, atol=limit)"""
+_TIME = """\
+readings = []
+for n in range(6):
+    inputs = make_inputs({step})
+{wait}    start = time.perf_counter()
+    run(**inputs)
+{wait}    readings.append((time.perf_counter() - start) * 1000)
+fastest = min(readings[1:])
+print(f"{what} takes {{fastest:.2f}} ms")
+assert fastest < {limit:.3g}, "too slow"  # A third of what was seen."""
+_WEIGH = """\
+run(**inputs)
+torch.cuda.reset_peak_memory_stats(device)
+before = torch.cuda.memory_allocated(device)
+run(**inputs)
+peak = (torch.cuda.max_memory_allocated(device) - before) / 2**20
+print(f"a call takes {{peak:.0f}} MiB")
+assert peak < {limit:.3g}, "too much memory"  # A third of what was seen."""
+
+
+def tolerance(call: Call) -> float:
+    """The probe's own, so that the script fails exactly where the probe did."""
+    usual = _WITH_TF32 if call.dtype == "float32" and call.device != "cpu" else _TOLERANCES[call.dtype]
+    return usual * (2 if call.op.startswith(("rnn", "grid_sample")) else 1)
+
+
+def call_for(result: Result, device: Device) -> Call | None:
+    """The call that showed the fault; the most common one where the result names none."""
+    cases = cases_for(result.op, result.dtype, device)
+    if result.status == "slow" and device.runtime != "cpu" and (result.seconds or 0) < _SLOW_SMALL_CALL:
+        large = timed_case(result.op, result.dtype)
+        if large is not None:
+            return replace(large, device=result.device)
+    return cases.get(result.case) or next(iter(cases.values()), None)
+
+
+def _attention_backend(route: str, torch_version: str) -> str:
+    if re.match(r"2\.[012]\.", torch_version):
+        names = {"flash": "flash", "efficient": "mem_efficient", "math": "math"}
+        flags = ", ".join(f"enable_{flag}={name == route}" for name, flag in names.items())
+        return f"torch.backends.cuda.sdp_kernel({flags})"
+    return f"sdpa_kernel(SDPBackend.{_BACKENDS.get(route, 'MATH')})"
+
+
+def _within(context: str, code: str) -> str:
+    return f"with {context}:\n{textwrap.indent(code, '    ')}" if context else code
+
+
+def _slowness(result: Result) -> tuple[str, float, str]:
+    """What was measured, the reading and its unit."""
+    found = _READING.match(result.detail)
+    return (
+        (found[1], float(found[2]), found[3]) if found else ("a call", (result.seconds or 0.03) * 1000, "ms")
+    )
+
+
+def _check(result: Result, call: Call, reference_backend: str) -> str:
+    if result.status == "wrong":
+        reference = _within(reference_backend, "expected = run(**wide)")
+        exact = call.op in ("topk", "nms")
+        return _COMPARE.format(reference=reference, tolerance=0 if exact else tolerance(call))
+    if result.status == "hang":
+        waited = re.search(r"within (\d{1,6}(?:\.\d+)?) s", result.detail)
+        deadline = f"faulthandler.dump_traceback_later({waited[1] if waited else DEFAULT_TIMEOUT}, exit=True)"
+        return f"{deadline}\n{_SURVIVE}\nfaulthandler.cancel_dump_traceback_later()"
+    if result.status != "slow":
+        return _SURVIVE
+    what, reading, unit = _slowness(result)
+    if unit == "MiB":
+        return _WEIGH.format(limit=reading / 3)
+    wait = "" if call.device == "cpu" else "    torch.cuda.synchronize(device)\n"
+    return _TIME.format(step="n" * _grows(result), wait=wait, what=what, limit=reading / 3)
+
+
+def _grows(result: Result) -> bool:
+    is_planned = result.op.startswith(("conv", "sdpa"))
+    return result.status == "slow" and is_planned and _slowness(result)[0] == "each new shape"
+
+
+def _imports(code: str) -> list[str]:
+    uses = {
+        "faulthandler.": "import faulthandler",
+        "time.perf_counter": "import time",
+        "torch.": "\nimport torch",
+        "F.": "import torch.nn.functional as F",
+        "torchvision.": "import torchvision",
+        "sdpa_kernel": "from torch.nn.attention import SDPBackend, sdpa_kernel",
+    }
+    return [line for use, line in uses.items() if use in code]
+
+
+def _comment(text: str) -> str:
+    return "# " + shorten(printable(text), 200).encode("ascii", "backslashreplace").decode()
+
+
+def script(result: Result, call: Call, torch_version: str, notes: Sequence[str] = ()) -> str:
+    """`notes` may be any text; they go below the two lines in which Python looks for an encoding."""
+    setup = ["faulthandler.enable()", "torch.manual_seed(0)", f'device = torch.device("{call.device}")']
+    backend = reference_backend = ""
+    if call.op.startswith("sdpa"):
+        backend, reference_backend = (
+            _attention_backend(each, torch_version) for each in (result.route, "math")
+        )
+    elif call.op.startswith(_SWITCHED_OPS):
+        library = "mkldnn" if call.device == "cpu" else "cudnn"
+        setup.append(f"torch.backends.{library}.enabled = {result.route != 'native'}")
+    grows = _grows(result)
+    make_inputs = [
+        f"def make_inputs({'n=0' * grows}):",
+        "    inputs = {",
+        *(f"        {line}" for line in input_lines(call, in_new_shape(call, 1) if grows else None)),
+        "    }",
+        "    return {name: x.to(device) for name, x in inputs.items()}",
+    ]
+    check = _within(backend, _check(result, call, reference_backend))
+    first = [] if "make_inputs" in check else ["inputs = make_inputs()"]
+    parts = (setup, make_inputs, function_lines(call, result.route), [*first, check, 'print("ok")'])
+    code = "\n\n\n".join("\n".join(part) for part in parts)
+    head = ['# Prints "ok" on a sound stack, and exits with an error where the fault strikes.', "#"]
+    return "\n".join([*head, *map(_comment, notes), *_imports(code), "", code, ""])

@@ -1,0 +1,89 @@
+"""Where a report comes from: this machine or a saved file. Either way it leaves here without private names."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, NoReturn
+
+from xcompat.catalog import DTYPES, OPS
+from xcompat.errors import UsageError
+from xcompat.outcome import Outcome, failure_to_json, outcome
+from xcompat.policy.decide import decide, with_advice
+from xcompat.policy.model import Decision, Policy
+from xcompat.probing.results import Report, Result
+from xcompat.probing.supervisor import StartFailed
+from xcompat.progress import Progress
+from xcompat.records import SCHEMA, from_json
+from xcompat.reporting.privacy import scrubbed
+from xcompat.text import decode, shorten
+
+SIZE_LIMIT = 16 << 20
+_HOW = "Save one with `xcompat probe --json > FILE`."
+
+
+def from_this_machine(progress: Progress) -> Outcome:
+    """A probe that cannot start is what a maintainer most needs to hear of."""
+    try:
+        body = outcome(progress=progress).to_json()
+    except StartFailed as failure:
+        body = failure_to_json(failure)
+    return _parsed(body)
+
+
+def _whole_number(digits: str) -> int:
+    return int(digits) if len(digits) <= 20 else _no_number(digits)
+
+
+def _no_number(text: str) -> NoReturn:
+    raise ValueError(f"{shorten(text, 24)} is not a usable number")
+
+
+def _json_in(text: str) -> Any:
+    """The object may stand between progress lines, as `2>&1` leaves it, or in a Markdown fence."""
+    start = re.search(r"^[ \t]*\{", text, re.MULTILINE)
+    if start is None:
+        raise ValueError("it holds no JSON object" if text.strip() else "it is empty")
+    decoder = json.JSONDecoder(parse_int=_whole_number, parse_constant=_no_number)
+    return decoder.raw_decode(text, start.end() - 1)[0]
+
+
+def _check(subject: Result | Decision) -> None:
+    if subject.op not in OPS or subject.dtype not in DTYPES:
+        what = shorten(f"{subject.op} in {subject.dtype}", 60)
+        raise ValueError(f"this xcompat does not know {what}, and may need an update")
+    if not re.fullmatch(r"cpu|cuda:\d{1,3}", subject.device):
+        raise ValueError(f"{shorten(subject.device, 40)!r} is not a device")
+
+
+def _parsed(body: dict[str, Any]) -> Outcome:
+    if body.get("schema", SCHEMA) != SCHEMA:
+        raise ValueError(f"its schema is not {SCHEMA}, so another version of xcompat wrote it")
+    if not {"environment", "results"} <= body.keys():
+        raise ValueError("it has no environment and results")
+    body = scrubbed(body)
+    report = from_json(Report, body)
+    for result in (*report.results, *report.final_results, *report.checks):
+        _check(result)
+    policy = from_json(Policy, body["policy"]) if "policy" in body else decide(report)
+    for decision in policy.decisions:
+        _check(decision)
+    return Outcome(report, with_advice(policy, [str(body["error"])]) if "error" in body else policy)
+
+
+def from_file(path: str) -> Outcome:
+    """What `probe --json` or `report --json` printed. Anything else raises UsageError."""
+    name = shorten(path, 200)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(SIZE_LIMIT + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror or error}. {_HOW}") from None
+    if len(data) > SIZE_LIMIT:
+        raise UsageError(
+            f"{name} is over the limit of {SIZE_LIMIT >> 20} MiB, so it is not a saved probe. {_HOW}"
+        )
+    try:
+        return _parsed(_json_in(decode(data)))
+    except (ValueError, RecursionError) as problem:
+        raise UsageError(f"{name} is not a saved probe: {shorten(str(problem), 200)}. {_HOW}") from None

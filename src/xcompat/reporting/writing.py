@@ -1,0 +1,45 @@
+"""Choose a report's format, and put it in a file."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from xcompat.errors import UsageError
+from xcompat.records import SCHEMA
+from xcompat.reporting.blocks import Block
+from xcompat.reporting.markdown import to_markdown
+from xcompat.reporting.page import to_html
+from xcompat.text import shorten
+
+Format = Literal["markdown", "html", "json"]
+
+
+def chosen_format(html: bool, as_json: bool, output: str | None) -> Format:
+    if html and as_json:
+        raise UsageError("Choose one of --html and --json.")
+    suffix = "" if html or as_json else Path(output or "").suffix.lower()
+    if as_json or suffix == ".json":
+        return "json"
+    return "html" if html or suffix in (".html", ".htm") else "markdown"
+
+
+def rendered(form: Format, blocks: Sequence[Block], body: Mapping[str, Any]) -> str:
+    if form == "json":
+        return json.dumps({"schema": SCHEMA, **body}, indent=2) + "\n"
+    return to_html(blocks) if form == "html" else to_markdown(blocks)
+
+
+def write(output: str, text: str, inputs: Sequence[str]) -> None:
+    name = shorten(output, 200)
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        if os.path.isfile(output) and any(os.path.samefile(output, each) for each in inputs):
+            raise UsageError(f"{name} is the saved probe itself. Give -o another name.")
+    try:
+        Path(output).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write {name}: {error.strerror or error}. Give -o another name.") from None
