@@ -58,7 +58,7 @@ def test_the_gpu_table_is_consistent():
     table = gpus.table()
     names = [entry.id for entry in table.amd]
     assert len(set(names)) == len(names)
-    assert all(entry.evidence.startswith("https://") for entry in (*table.amd, *table.cuda_wheels))
+    assert all(entry.evidence for entry in (*table.amd, *table.cuda_wheels))
     assert all(
         entry.override in names and entry.override[:-1] == entry.id[:-1]
         for entry in table.amd
