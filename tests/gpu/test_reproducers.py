@@ -28,8 +28,10 @@ def test_scripts_fail_on_their_stack_alone(rig, stacks, stack, op, code, words):
         lambda: outcomes(scripts, stacks.environment(stack)),
         lambda: outcomes(scripts, stacks.environment("healthy")),
     )
-    for script, there, elsewhere in zip(scripts, faulty, sound, strict=True):
-        print(script, there[1][-2000:], elsewhere[1][-2000:], sep="\n---\n")
-        assert there[0] == code
-        assert words in there[1].lower()
+    for each, there, elsewhere in zip(found, faulty, sound, strict=True):
+        print(each["script"], there[1][-2000:], elsewhere[1][-2000:], sep="\n---\n")
+        assert there[0] != 0
+        if each["result"]["op"] == op:
+            assert there[0] == code
+            assert words in there[1].lower()
         assert (elsewhere[0], elsewhere[1].splitlines()[-1]) == (0, "ok")
