@@ -11,18 +11,15 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import TypeVar
 
-from xcompat import detection, storage
-from xcompat.catalog import OPS, routes_of
+from xcompat import checking, detection, storage
+from xcompat.catalog import OPS
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.model import Device, Library
 from xcompat.errors import UsageError
-from xcompat.policy.decide import decide
-from xcompat.policy.model import Policy
 from xcompat.policy.quirks import Quirk, quirks
 from xcompat.probing import census, onnx, repairs, tasks
-from xcompat.probing.cases import cases_for
 from xcompat.probing.cases.witnesses import WITNESSES, slack_for
-from xcompat.probing.results import BROKEN, Descriptor, Report, Result, Setup, Sweep, Witness
+from xcompat.probing.results import Descriptor, Report, Result, Setup, Sweep, Witness
 from xcompat.probing.sessions import Session, reject_another_stack
 from xcompat.probing.supervisor import StartFailed, Supervisor
 from xcompat.probing.sweep import DeviceSweep, copies_for, summarize
@@ -181,12 +178,9 @@ class Examination:
         report = replace(report, witnesses=tuple(witnesses))
         report = onnx.with_providers(report, session.worker, session.devices[0])
         self._progress.step("Checking the routes together")
-        policy = decide(report)
-        checks = [
-            check for device, _ in session.models() for check in _checks(session.worker, device, policy)
-        ]
+        report = checking.checked(report, session)
         seconds = round(time.monotonic() - self._started, 2)
-        return replace(report, checks=tuple(checks), full=self._full, finished=True, seconds=seconds)
+        return replace(report, full=self._full, finished=True, seconds=seconds)
 
 
 def _witness(worker: TorchWorker, device: Device, quirk: Quirk, results: Sequence[Result]) -> Witness:
@@ -207,26 +201,3 @@ def _witness(worker: TorchWorker, device: Device, quirk: Quirk, results: Sequenc
     )
     result, _ = summarize("", "", "", "", replies)
     return Witness(quirk.id, device.id or "cpu", result.status, result.detail)
-
-
-def _checks(worker: TorchWorker, device: Device, policy: Policy) -> Iterator[Result]:
-    """With the policy installed: every case of each rerouted op, and one case of each other op."""
-    name = device.id or "cpu"
-    worker.use(device, then=[tasks.task("install", policy=policy)])
-    decisions = {(each.op, each.dtype): each for each in policy.decisions if each.device == name}
-    sampled = set()
-    for subject, routes in policy.verified[name].items():
-        op, dtype = subject.split()
-        cases = list(cases_for(op, dtype, device).items())
-        if (op, dtype) not in decisions:
-            builtin = {route.name for route in routes_of(op, device.runtime) if route.builtin}
-            if op in sampled or not builtin & set(routes):
-                continue
-            sampled.add(op)
-            cases = cases[:1]
-        if routes:
-            replies = ((case, worker.run(tasks.case(call, AS_THE_APP, runs=1))) for case, call in cases)
-            result = summarize(op, dtype, AS_THE_APP, name, replies)[0]
-            yield result
-            if result.status in BROKEN and worker.open()["status"] != "ok":
-                return

@@ -17,7 +17,19 @@ _ERRORS = {
 }
 
 
+def _faults():
+    """PASSING_FAULTS names a file of further faults, which can change while the stack's key does not."""
+    faults = json.loads(os.environ.get("KERNEL_FAULTS", "[]"))
+    if passing := os.environ.get("PASSING_FAULTS"):
+        with open(passing) as file:
+            faults += json.load(file)
+    return faults
+
+
 def _strike(mode):
+    if mode and (passing := os.environ.get("PASSING_FAULTS")):
+        with open(f"{passing}.struck", "a") as log:
+            print(mode, file=log)
     if mode == "flood":
         for _ in range(2000):
             os.write(1, b"x" * 4096)
@@ -40,10 +52,8 @@ def _strike(mode):
 def _applies(torch, fault, args):
     first = args[0]
     if fault["transposed"] is not None:
-        if fault["function"] == "aten::convolution_backward":
-            conv = (args[1], args[2], None, *args[4:10])
-        else:
-            conv = args[:9]
+        backward = fault["function"] == "aten::convolution_backward"
+        conv = (args[1], args[2], None, *args[4:10]) if backward else args[:9]
         on_onednn = torch._C._select_conv_backend(*conv).name.startswith(("Mkldnn", "???"))
         if conv[6] != fault["transposed"] or not on_onednn:
             return False
@@ -96,7 +106,7 @@ class _AfterTorch:
 
             def exec_module(module):
                 load(module)
-                faults = json.loads(os.environ.get("KERNEL_FAULTS", "[]"))
+                faults = _faults()
                 for function in dict.fromkeys(fault["function"] for fault in faults):
                     _break(module, function, [fault for fault in faults if fault["function"] == function])
 

@@ -46,7 +46,8 @@ class Output:
         return data[cut:]
 
     def _keep(self, data: bytes) -> None:
-        self.mentions_compiling |= _COMPILING in data
+        before = self._tail or self._head  # A read may end in the middle of the phrase.
+        self.mentions_compiling |= _COMPILING in before[-len(_COMPILING) :] + data
         room = _HEAD_BYTES - len(self._head)
         self._head += data[:room]
         tail = self._tail + data[room:]

@@ -55,7 +55,7 @@ def main() -> None:
             stream.reconfigure(errors="replace")  # Legacy code pages lack letters that names and logs use.
     try:
         try:
-            build_app()(prog_name="xcompat")
+            build_app()(sys.argv[1:], prog_name="xcompat")  # Left to click, * and %X% expand on Windows.
         finally:
             if sys.stdout is not None:
                 sys.stdout.flush()

@@ -136,12 +136,13 @@ def retire_others(stack: str, name: str, report: Report) -> None:
 @contextlib.contextmanager
 def turn(name: str, on_waiting: Callable[[], None]) -> Iterator[None]:
     """Let one process probe while the others wait. Where nothing can be locked, each probes for itself."""
-    import filelock
-
     with contextlib.ExitStack() as held:
-        if folder := storage.writable_dir("locks"):
-            lock = filelock.FileLock(folder / f"{name}.lock")
-            with contextlib.suppress(OSError, NotImplementedError):
+        # Some file systems have no locks, and a filelock lent to an older Python may not even import.
+        with contextlib.suppress(Exception):
+            import filelock
+
+            if folder := storage.writable_dir("locks"):
+                lock = filelock.FileLock(folder / f"{name}.lock")
                 try:
                     lock.acquire(timeout=1)
                 except filelock.Timeout:

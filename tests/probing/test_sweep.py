@@ -1,0 +1,171 @@
+"""Which cases a sweep runs and what it infers, against a scripted stand-in for the worker."""
+
+import pytest
+from support.reports import NVIDIA
+
+from xcompat.catalog import DTYPES, OPS
+from xcompat.probing import slowness
+from xcompat.probing.results import Descriptor, Result
+from xcompat.probing.sweep import DeviceSweep
+
+CONV = ["conv1d", "conv2d", "conv3d"]
+CRASH = {"status": "crash", "detail": "aborted", "ended": True}
+KILLED = {"status": "inconclusive", "detail": "killed", "ended": True}
+WRONG = {"status": "wrong", "detail": "off"}
+
+
+class Scripted:
+    """`script(op, dtype, route)` gives a case's reply, or None for a right result."""
+
+    timeout = 30
+
+    def __init__(self, script, background=lambda *_: None):
+        self._script, self._background, self.ran, self.raced = script, background, [], []
+
+    def use(self, device):
+        pass
+
+    def _answer(self, task, script):
+        call = task.arguments["call"]
+        if task.module.endswith("race"):
+            self.raced.append(call["op"])
+            return {"status": "ok"}
+        subject = call["op"], call["dtype"], task.arguments["route"]
+        self.ran.append(subject)
+        return script(*subject) or {"status": "ok", "error": 0, "first": 0, "seconds": 0, "taken": "cudnn"}
+
+    def run(self, task, timeout=None):
+        return self._answer(task, self._script)
+
+    def begin(self, task):
+        return task
+
+    def collect(self, task):
+        return task and self._answer(task, self._background)
+
+
+def sweep(script, ops=CONV, **options):
+    worker = script if isinstance(script, Scripted) else Scripted(script)
+    found = DeviceSweep(worker, NVIDIA, ops, **options).run()
+    return {(each.op, each.dtype, each.route): each for each in found}, worker
+
+
+def having(status, found):
+    return {key for key, result in found.items() if result.status == status}
+
+
+def test_a_dead_family_costs_three_deaths():
+    found, worker = sweep(lambda op, dtype, route: route == "cudnn" and CRASH)
+    assert having("crash", found) == {(op, dtype, "cudnn") for op in CONV for dtype in DTYPES}
+    assert sum(route == "cudnn" for *_, route in worker.ran) == 3
+    assert found["conv3d", "float32", "conv2d_slices"].status == "unsupported"
+
+
+@pytest.mark.parametrize("limit", [*DTYPES, *CONV])
+def test_a_fault_in_one_dtype_or_dimension_condemns_nothing_else(limit):
+    found, _ = sweep(lambda op, dtype, route: route == "cudnn" and limit in (op, dtype) and CRASH)
+    assert having("crash", found) == {key for key in found if key[2] == "cudnn" and limit in key}
+
+
+def test_a_dtype_that_the_library_lacks_is_not_said_to_crash():
+    found, _ = sweep(
+        lambda op, dtype, route: (
+            route == "cudnn" and (CRASH if dtype == "float32" else {"status": "unsupported"})
+        )
+    )
+    assert having("crash", found) == {(op, "float32", "cudnn") for op in CONV}
+
+
+def test_killed_workers_condemn_nothing():
+    found, _ = sweep(lambda op, dtype, route: route == "cudnn" and (CRASH if op == "conv3d" else KILLED))
+    assert not any(found[key].inferred for key in having("crash", found))
+
+
+def test_a_fatal_descriptor_is_confirmed_once_and_spares_the_other_ops():
+    needy = ("conv_transpose", "conv_backward_data")
+    found, worker = sweep(
+        lambda op, dtype, route: route == "cudnn" and OPS[op].kind in needy and CRASH,
+        [op for op in OPS if op.startswith("conv")],
+        census=[Descriptor("cudnn-backend", "convolution backward-data", "crash", 12, needy)],
+    )
+    assert {OPS[op].kind for op, *_ in having("crash", found)} == set(needy)
+    assert sum(OPS[op].kind in needy and route == "cudnn" for op, _, route in worker.ran) == 1
+
+
+def test_a_fatal_descriptor_that_torch_does_without_condemns_nothing():
+    found, _ = sweep(lambda *_: None, census=[Descriptor("cudnn-backend", "engine", "crash", 2, ("conv",))])
+    assert having("ok", found) == set(found)
+
+
+def test_stops_when_a_start_makes_no_progress():
+    found, worker = sweep(lambda *_: CRASH | {"at_start": True}, OPS)
+    assert len(worker.ran) == 2
+    assert having("crash", found) == set(found)
+
+
+def test_one_failed_start_is_chance():
+    replies = iter([CRASH | {"at_start": True}])
+    found, _ = sweep(lambda *_: next(replies, None))
+    assert having("ok", found) == set(found)
+
+
+def test_stops_when_every_kernel_dies():
+    found, worker = sweep(lambda *_: CRASH, OPS)
+    assert len(worker.ran) == 12 and not having("ok", found)
+
+
+def test_last_resorts_are_tried_only_where_nothing_else_works():
+    found, _ = sweep(
+        lambda op, dtype, route: (op, dtype) == ("conv1d", "float16") and route != "cpu" and WRONG
+    )
+    assert [key for key in found if key[2] == "cpu"] == [("conv1d", "float16", "cpu")]
+
+
+def test_a_backward_pass_shares_its_forwards_fault():
+    found, worker = sweep(lambda op, dtype, route: route == "flash" and CRASH, ["sdpa", "sdpa_backward"])
+    assert found["sdpa_backward", "float16", "flash"].status == "crash"
+    assert ("sdpa_backward", "float16", "flash") not in worker.ran
+
+
+@pytest.mark.parametrize(("early", "status"), [(WRONG, "wrong"), ({"status": "error", "detail": ""}, "ok")])
+def test_a_background_result_counts_against_a_kernel_only_if_its_values_were_wrong(early, status):
+    found, _ = sweep(Scripted(lambda *_: None, lambda *_: early), ["sdpa"])
+    assert found["sdpa", "float16", "cudnn"].status == status
+
+
+def test_earlier_verdicts_stand_and_open_ones_are_tried_again():
+    known = [
+        Result("conv2d", "cudnn", "float32", "hang", "cuda:0"),
+        Result("conv2d", "cudnn", "float16", "inconclusive", "cuda:0"),
+        Result("conv2d", "cudnn", "bfloat16", "ok", "cuda:0"),
+    ]
+    found, worker = sweep(lambda *_: None, ["conv2d"], known=known)
+    assert [found["conv2d", dtype, "cudnn"].status for dtype in DTYPES] == ["hang", "ok", "ok"]
+    assert ("conv2d", "float32", "cudnn") not in worker.ran
+    assert len(worker.raced) == 2, "an earlier 'ok' may have been stored before it was timed"
+
+
+def _times(steady=1e-4, new_shape=(), peak=0):
+    return {
+        "steady": steady if isinstance(steady, list) else [steady],
+        "new_shape": list(new_shape),
+        "peak": peak,
+    }
+
+
+@pytest.mark.parametrize(
+    ("library", "other", "loses"),
+    [
+        (_times(0.05), _times(0.004), True),
+        (_times(0.05), _times(0.006), False),
+        (_times(0.001), _times(1e-5), False),
+        (_times([9.0, 1e-4, 1e-4]), _times(), False),
+        (_times(new_shape=[3.0, 3.0]), _times(new_shape=[0.01, 0.01]), True),
+        (_times(new_shape=[3.0, 0.01]), _times(new_shape=[0.01, 0.01]), False),
+        (_times(peak=1 << 30), _times(peak=1 << 20), True),
+    ],
+    ids=["ruinous", "under ten times", "under the floor", "one stall", "each shape", "one compile", "hungry"],
+)
+def test_what_counts_as_slow(library, other, loses):
+    floors = {"steady": 0.002, "new_shape": 0.04, "peak": 256 << 20}
+    assert list(slowness.ruinous({"cudnn": library, "native": other}, floors, "conv2d")) == ["cudnn"] * loses
