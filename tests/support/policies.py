@@ -38,8 +38,8 @@ def cpu_policy(*decisions, guards=False, **fields):
 
 
 @contextlib.contextmanager
-def installed(*decisions, watch=None, **fields):
-    installation = Installation(cpu_policy(*decisions, **fields), watch)
+def installed(*decisions, watch=None, light=False, **fields):
+    installation = Installation(cpu_policy(*decisions, **fields), watch, light)
     try:
         yield
     finally:

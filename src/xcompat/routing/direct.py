@@ -23,9 +23,25 @@ def _kernel(original: private.Kernel, transposed: bool, router: Router, rules: R
         rule = rules.rule(str(input.device), op, dtype_name(input.dtype), None)
         if "cudnn" not in rule.avoid or getattr(_rerouting, "active", False):
             return original(input, weight, padding, *rest)
-        extra, stride, dilation, groups, benchmark, deterministic, tf32 = rest if transposed else ([0], *rest)
-        conv = Conv(input, weight, None, stride, padding, dilation, transposed, extra, groups)
-        conv = conv._replace(benchmark=benchmark, deterministic=deterministic, allow_tf32=tf32)
+        extra, (stride, dilation, groups, benchmark, deterministic, tf32) = (
+            rest[0] if transposed else [0],
+            rest[-6:],
+        )
+        conv = Conv(
+            input,
+            weight,
+            None,
+            stride,
+            padding,
+            dilation,
+            transposed,
+            extra,
+            groups,
+            benchmark,
+            deterministic,
+            True,
+            tf32,
+        )
         _rerouting.active = True
         try:
             return router.dispatch(router.operation.make(conv))

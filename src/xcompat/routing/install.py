@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from xcompat.calls import Watch
 from xcompat.importing import when_imported
 from xcompat.policy.model import Policy
-from xcompat.routing import private
+from xcompat.routing import private, tripwires
 from xcompat.routing.direct import intercept_direct_calls
 from xcompat.routing.flags import Flags
 from xcompat.routing.operation import Operation
@@ -20,7 +21,9 @@ from xcompat.routing.rules import Rules
 
 
 class Installation:
-    def __init__(self, policy: Policy, watch: Watch | None = None) -> None:
+    def __init__(self, policy: Policy, watch: Watch | None = None, light: bool | None = None) -> None:
+        """`light` allows tripwires. By default a GPU has them; on a CPU no kernel is short enough to gain."""
+        self._light = policy.runtime != "cpu" if light is None else light
         self._rules, self._flags, self._watch = Rules(policy), Flags(policy), watch
         self._device_type = "cpu" if policy.runtime == "cpu" else "cuda"
         self._undo_steps: list[Callable[[], None]] = [self._flags.restore]
@@ -57,9 +60,26 @@ class Installation:
         ]
         for operation in operations:
             router = Router(operation, self._rules, self._flags, self._watch)
-            self._undo_steps.append(private.override(operation.function, self._device_type, router.kernel()))
+            register = functools.partial(self._register, router)
+            if self._is_light(operation):
+                self._undo_steps.append(tripwires.Tripwires(router, register).remove)
+            else:
+                register()
             if operation.function == "aten::_convolution" and self._device_type == "cuda":
                 self._undo_steps.extend(intercept_direct_calls(router, self._rules))
+
+    def _is_light(self, operation: Operation[Any]) -> bool:
+        return (
+            self._light
+            and self._rules.decided_ops.isdisjoint(operation.ops)
+            and not (self._watch is not None and self._watch.thorough)
+            and tripwires.can_stand_in(operation.function)
+        )
+
+    def _register(self, router: Router) -> None:
+        self._undo_steps.append(
+            private.override(router.operation.function, self._device_type, router.kernel())
+        )
 
     def undo(self) -> None:
         while self._undo_steps:

@@ -16,7 +16,7 @@ _C: Any = torch._C
 _TORCH: Any = torch
 _IMPLICIT, _EXPLICIT = "CompositeImplicitAutograd", "CompositeExplicitAutograd"
 _ATTENTION_BACKENDS = {0: "math", 1: "flash", 2: "efficient", 3: "cudnn"}
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
 no_autocast: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableAutocast
@@ -103,9 +103,27 @@ def tag_compiled_code(tag: str) -> Callable[[], None]:
     return lambda: setattr(config, "cache_key_tag", config.cache_key_tag.replace(tag, ""))
 
 
+def alias_in_torchscript(function: object, name: str) -> Callable[[], object]:
+    """Let torch.jit.script take `function` for the op aten::`name`."""
+    table = _TORCH.jit._builtins._get_builtin_table()
+    table[id(function)] = f"aten::{name}"
+    return lambda: table.pop(id(function), None)
+
+
+def run_while_compiling(function: Callable[[], None]) -> Callable[[], None]:
+    """torch.compile calls such a function as it traces, and leaves it out of the graph."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_transformed() -> bool:
+    """Whether TorchScript is tracing, or torch.func is at work."""
+    return bool(_C._get_tracing_state() or _C._are_functorch_transforms_active())
+
+
 def has_memory(tensor: Tensor) -> bool:
     """False for the stand-ins that torch.compile traces with, and for other wrappers."""
-    return type(tensor) in _PLAIN_TYPES and not _TORCH._is_functional_tensor(tensor)
+    return type(tensor) in PLAIN_TYPES and not _TORCH._is_functional_tensor(tensor)
 
 
 def is_traced(tensor: Tensor) -> bool:

@@ -40,5 +40,5 @@ def fresh_copy(tensor: Tensor) -> Tensor:
     if private.has_memory(tensor) or not private.is_traced(tensor):
         return _copy(tensor)
     _library()
-    copy: Tensor = _OpaqueCopy.apply(tensor)
+    copy: Tensor = _OpaqueCopy.apply(tensor)  # type: ignore[no-untyped-call]
     return copy

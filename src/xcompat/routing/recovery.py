@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -97,9 +98,8 @@ def attempt(operation: Operation[Any], route: str, args: Any, taken: str, is_sto
 def final_error(setbacks: list[Setback]) -> RuntimeError:
     """What the app sees when no route could run the call."""
     short = [setback.error for setback in setbacks if setback.lacks_memory]
-    if not short:
-        return setbacks[0].error
-    for error in short:
-        if isinstance(error, torch.cuda.OutOfMemoryError):
-            return error
+    honest = [error for error in short if isinstance(error, torch.cuda.OutOfMemoryError)]
+    if honest or not short:
+        # A copy: the router's frame holds the original, and that cycle would keep the app's tensors alive.
+        return copy.copy(honest[0] if honest else setbacks[0].error)
     return torch.cuda.OutOfMemoryError(f"CUDA out of memory. No route fits: {failures.first_line(short[0])}")

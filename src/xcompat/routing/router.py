@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -66,6 +66,23 @@ class Router:
             return self.dispatch(self.operation.parse(args, kwargs), key)
 
         return kernel
+
+    def is_harmless(self, key: Hashable) -> bool:
+        """Whether such a call has gone straight to torch, and always will."""
+        return self._untouched.get(key) is _ALWAYS
+
+    def run_if_harmless(self, args: Any, run: Callable[[], Any]) -> Any:
+        """For a caller above the dispatcher: the result of `run`, or None if the call needs the router."""
+        plans = None if self._flags.hold() else self._plan_all([args], None)
+        if plans is None or plans[0].guarded or plans[0].call is None:
+            return None
+        if self._watch is None:
+            return run()
+        self._watch.observer.begin(plans[0].call, self.operation.taken(args))
+        try:
+            return run()
+        finally:
+            self._watch.observer.end(plans[0].call)
 
     def dispatch(self, args: Any, key: Hashable = None) -> Any:
         operation = self.operation

@@ -75,7 +75,9 @@ def _mask(random: Random, edges: list[str], dtype: str, scores: tuple[int, ...])
         size if random.random() < 0.6 or axis >= len(scores) - 2 else 1 for axis, size in enumerate(scores)
     ]
     if "broadcast mask" in edges:
-        shape[random.choice((-1, -2))] = 1
+        shape[-2 if "learned mask" in edges else random.choice((-1, -2))] = (
+            1  # Else its gradient is all zero.
+        )
     if "short mask" in edges:
         shape = shape[-random.choice((1, 2, 3)) :]
     fills: tuple[Fill, ...] = ("masked_rows",) if "masked rows" in edges else ("causal", "sparse")
@@ -93,7 +95,9 @@ def draw(random: Random) -> Draw:
     shape = (sizes["samples"], sizes["heads"] * group, sizes["queries"], sizes["head"])
     shared = (1 if "shared keys" in edges else sizes["samples"], sizes["heads"], sizes["keys"])
     value_head = random.choice((8, 24, 64, 128)) if "value head size" in edges else sizes["head"]
-    shapes = dict(zip(_OPERANDS, (shape, (*shared, sizes["head"]), (*shared, value_head)), strict=True))
+    shapes: dict[str, tuple[int, ...]] = dict(
+        zip(_OPERANDS, (shape, (*shared, sizes["head"]), (*shared, value_head)), strict=True)
+    )
     if "other rank" in edges:
         drop = random.random() < 0.5
         shapes = {name: each[1:] if drop else (1, *each) for name, each in shapes.items()}

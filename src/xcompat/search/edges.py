@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from random import Random
@@ -76,7 +75,7 @@ def with_odd_layout(random: Random, draw: Draw, choices: list[tuple[str, ...]]) 
     layout, seed = random.choice(list(_LAYOUTS)), random.random()
     tensors = {
         name: _LAYOUTS[layout](Random(seed), spec)
-        if name in names and spec.shape and math.prod(spec.shape)
+        if name in names and spec.shape and 0 not in spec.shape
         else spec
         for name, spec in call.tensors.items()
     }

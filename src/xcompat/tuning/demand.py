@@ -68,12 +68,19 @@ def _usual(dtype: str, on_gpu: bool) -> Iterator[Demand]:
         yield Demand(conv_call("conv2d", dtype, shape, channels, 3, padding=1), 6)
     yield Demand(attention_call(dtype, (1, 1, (128 // shrink) ** 2, 512)), 1)
     for channels, length, stride in ((512, 800, 8), (256, 6400, 8), (128, 51200, 2)):
-        options = {"stride": stride, "padding": stride // 2}
         yield Demand(
-            conv_call("conv_transpose1d", dtype, (1, channels, length), channels // 2, 2 * stride, **options),
+            conv_call(
+                "conv_transpose1d",
+                dtype,
+                (1, channels, length),
+                channels // 2,
+                2 * stride,
+                stride=stride,
+                padding=stride // 2,
+            ),
             100,
             100,
-        )  # type: ignore[arg-type]
+        )
     yield Demand(
         conv_call(
             "conv_transpose2d", dtype, (1, 256, 256 // shrink, 256 // shrink), 128, 4, stride=2, padding=1

@@ -49,7 +49,7 @@ def _convolution(conv: Conv) -> Tensor:
         total = grouped.new_zeros(())
         for weights, positions in _taps(conv, sizes):
             total = total + torch.einsum("ngi...,goi->ngo...", signal[positions], weights)
-    output = total.flatten(1, 2)
+    output: Tensor = total.flatten(1, 2)
     return output if conv.bias is None else output + conv.bias.view(-1, *[1] * conv.dims)
 
 

@@ -114,7 +114,8 @@ class Trial:
                 gradients.append(values.to(output.device, output.dtype))
         # autograd's own thread would line up the backward passes of all the worker's threads.
         with torch.autograd.set_multithreading_enabled(False):
-            found = torch.autograd.grad(_Seed.apply(gradients, *outputs), sources, allow_unused=True)
+            seed = _Seed.apply(gradients, *outputs)  # type: ignore[no-untyped-call]
+            found = torch.autograd.grad(seed, sources, allow_unused=True)
         return [*outputs, *found]
 
     @functools.cached_property

@@ -18,6 +18,7 @@ _TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e
 _WITH_TF32 = 5e-3
 _LONG_CHAINS = {"rnn": 2.0, "grid_sample": 2.0}
 """These round more often between input and output."""
+_ELEMENTS_AT_ONCE = 1 << 25
 _SMALLEST_SCALE = 0.1
 """Operands are of size 1, so a result that is all zeros is judged on this scale."""
 
@@ -32,8 +33,11 @@ def tolerance(call: Call) -> float:
 def _aligned_pairs(actual: Tensor, expected: Tensor, repeats: int) -> Iterator[tuple[Tensor, Tensor]]:
     """A repeated call's result either repeats the small call's, or adds up `repeats` of them."""
     longer = [axis for axis, size in enumerate(expected.shape) if actual.shape[axis] != size]
-    if repeats > 1 and longer:
-        yield from ((piece, expected) for piece in actual.chunk(repeats, longer[0]))
+    if repeats > 1 and longer and actual.shape[longer[0]] == repeats * expected.shape[longer[0]]:
+        copies = actual.unflatten(longer[0], (repeats, -1)).movedim(longer[0], 0)
+        on_device = expected.to(actual.device)
+        for block in copies.split(max(_ELEMENTS_AT_ONCE // expected.numel(), 1)):
+            yield block, on_device.expand(len(block), *expected.shape)
     else:
         yield actual, expected * repeats if repeats > 1 else expected
 

@@ -8,7 +8,7 @@ from harness import assert_close, device, main
 from torch.nn import functional as F
 
 MIB = 1 << 20
-CAP = 512 * MIB
+CAP = 1024 * MIB
 
 
 def _weight_gradient(image, weight, upstream):

@@ -49,13 +49,16 @@ def _misaligned_gradient() -> list[Call]:
 
 
 def _broadcast_keys() -> list[Call]:
-    call = attention_call("bfloat16", (4, 4, 33, 64), mask=TensorSpec((4, 1, 33, 33), "bool", fill="sparse"))
-    return [changed(changed(call, "key", strides=(0, 0, 64, 1)), "value", strides=(0, 0, 64, 1))]
+    call = attention_call("bfloat16", (1, 1, 513, 32), mask=TensorSpec((513, 513), "bfloat16", fill="sparse"))
+    return [with_operands(call, strides=(513 * 32, 0, 32, 1))]
 
 
 def _padded_keys() -> list[Call]:
     call = attention_call("bfloat16", (1, 1, 704, 64), mask=TensorSpec((704, 704), "bool", fill="causal"))
-    return [with_gradients(with_extreme_logits(call, -120))]
+    return [
+        with_gradients(with_extreme_logits(each, -120))
+        for each in (call, attention_call("bfloat16", (1, 1, 192, 64)))
+    ]
 
 
 WITNESSES: dict[str, Callable[[], list[Call]]] = {
@@ -83,6 +86,9 @@ WITNESSES: dict[str, Callable[[], list[Call]]] = {
     ],
     "attention-masked-rows": lambda: [_masked(TensorSpec((2, 1, 128, 128), "bool", fill="masked_rows"))],
     "attention-gradient-alignment": _misaligned_gradient,
+    "attention-learned-mask": lambda: [
+        replace(_masked(TensorSpec((2, 8, 128, 128), HALF, needs_grad=True)), op="sdpa_backward")
+    ],
     "attention-mask-rank": lambda: [_masked(TensorSpec((128,), "bool", fill="sparse"))],
     "attention-scale": lambda: [
         with_gradients(attention_call(HALF, (2, 2, 33, 64), scale=scale, is_causal=True))
@@ -92,7 +98,13 @@ WITNESSES: dict[str, Callable[[], list[Call]]] = {
         repeated(conv_call("conv2d", HALF, (1, 32, 1024, 1024), 32, 3, padding=1, groups=32), 65, input=0)
     ],
     "conv-sample-limit": lambda: [
-        repeated(conv_call("conv2d", HALF, (1, 8, 2048, 2048), 8, 3, padding=1), 65, weight=0, bias=0)
+        repeated(conv_call("conv2d", HALF, (1, 8, 2048, 2048), 8, 3, padding=1), 65, weight=0, bias=0),
+        repeated(
+            conv_call("conv1d_backward_weight", "bfloat16", (1, 8, 1 << 21), 8, 2),
+            131,
+            grad_output=1,
+            weight=0,
+        ),
     ],
     "conv-gradient-rounding": lambda: [
         conv_call("conv_transpose1d_backward_weight", "bfloat16", (16384, 1, 2), 2, 2)

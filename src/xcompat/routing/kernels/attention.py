@@ -179,7 +179,7 @@ def _weights(call: Attention) -> tuple[Tensor, Tensor | None]:
     wide = torch.promote_types(call.query.dtype, torch.float32)
     scores = (call.query.to(wide) * call.scaling) @ call.key.to(wide).transpose(-1, -2)
     blind = None
-    if call.mask is not None and scores.numel():
+    if call.mask is not None:
         mask = additive(call.mask, wide)
         blind = mask.isneginf().all(-1, keepdim=True)
         scores = scores + mask.masked_fill(blind, 0)
@@ -257,7 +257,9 @@ def in_chunks(call: Attention, run: RunAttention, scores: int) -> Tensor:
             whole = Attention(*operands, *part[4:])  # type: ignore[call-arg]
             return run(_with_causal_mask(whole, first_row) if whole.causal else whole)
 
-        output: Tensor = _Recomputed.apply(compute, *part[:4]) if recompute else compute(*part[:4])
+        if not recompute:
+            return compute(*part[:4])
+        output: Tensor = _Recomputed.apply(compute, *part[:4])  # type: ignore[no-untyped-call]
         return output
 
     def split(part: Attention) -> Tensor:

@@ -66,7 +66,7 @@ def window(tensor: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tenso
 
 
 def _swap_channels(weight: Tensor, groups: int) -> Tensor:
-    return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    return torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
 
 
 def fits_transposed(conv: Conv) -> bool:
@@ -103,7 +103,7 @@ def conv3d_as_conv2d(conv: Conv, conv2d: RunConv) -> Tensor:
     total = layer(0)
     for tap in range(1, conv.weight.shape[2]):
         total += layer(tap)
-    return total.unflatten(0, (batch, frames)).transpose(1, 2)
+    return torch.unflatten(total, 0, (batch, frames)).transpose(1, 2)
 
 
 def as_conv2d(conv: Conv, run: RunConv) -> Tensor:
@@ -128,13 +128,13 @@ def native_on_cpu(conv: Conv) -> Tensor:
     if conv.groups > 1:
         biases = [None] * conv.groups if conv.bias is None else conv.bias.chunk(conv.groups)
         groups = zip(conv.input.chunk(conv.groups, 1), conv.weight.chunk(conv.groups), biases, strict=True)
-        return torch.cat([native_on_cpu(Conv(*group, *conv[3:8], 1)) for group in groups], 1)
+        singles = (conv._replace(input=x, weight=weight, bias=bias, groups=1) for x, weight, bias in groups)
+        return torch.cat(list(map(native_on_cpu, singles)), 1)
     bias = None if conv.bias is None else conv.bias.contiguous()
     shared = conv.input.contiguous(), conv.weight.contiguous(), conv.weight.shape[2:], bias, *conv[3:5]
-    output: Tensor
     if conv.transposed:
         kernel = getattr(torch.ops.aten, f"slow_conv_transpose{conv.dims}d")
-        output = kernel(*shared, conv.output_padding, conv.dilation)
+        output: Tensor = kernel(*shared, conv.output_padding, conv.dilation)
     elif max(conv.dilation) > 1:
         output = getattr(torch.ops.aten, f"slow_conv_dilated{conv.dims}d")(*shared, conv.dilation)
     else:

@@ -62,7 +62,7 @@ def _phase_weights(conv: Conv, axes: list[_Axis]) -> Tensor:
     if max(gaps) > 1 or sizes != list(weight.shape[2:]):  # Every phase needs the same taps, without holes.
         filled = weight.new_zeros(*weight.shape[:2], *sizes)
         places = (slice(0, size * gap, gap) for size, gap in zip(weight.shape[2:], gaps, strict=True))
-        filled[(..., *places)] = weight
+        filled[(slice(None), slice(None), *places)] = weight
         weight = filled
     tap_and_phase = [size for axis, step in zip(axes, conv.stride, strict=True) for size in (axis.taps, step)]
     weight = weight.reshape(conv.groups, -1, weight.shape[1], *tap_and_phase)

@@ -36,7 +36,7 @@ class AttentionOperation(Operation[Attention]):
     def make(self, values: Sequence[Any]) -> Attention:
         return Attention(*values)
 
-    def key(  # type: ignore[override]
+    def key(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Any = None, *rest: Any, **options: Any
     ) -> Hashable:
         if type(query) is not Tensor or type(key) is not Tensor or type(value) is not Tensor:

@@ -14,6 +14,7 @@ from xcompat.routing.kernels.attention import (
     starts_misaligned,
 )
 from xcompat.routing.operation import GRID_LIMIT, Guard, needs_grad
+from xcompat.routing.realign import fresh_copy
 
 
 def _realign_operands(call: Attention, run: RunAttention) -> Tensor:
@@ -76,7 +77,17 @@ def _in_launchable_batches(call: Attention, run: RunAttention) -> Tensor:
 
 
 def _pads_keys_in_backward(call: Attention) -> bool:
-    return call.mask is not None and call.key.shape[-2] % 128 == 64 and needs_grad(call)
+    return call.key.shape[-2] % 128 == 64 and needs_grad(call)
+
+
+def _learns_only_the_mask(call: Attention) -> bool:
+    return needs_grad([call.mask]) and not needs_grad(call[:3])
+
+
+def _with_learned_query(call: Attention, run: RunAttention) -> Tensor:
+    """torch keeps what the backward pass needs only if the query, key or value asks for a gradient."""
+    assert call.mask is not None
+    return run(call._replace(query=call.query + call.mask.flatten()[:0].sum().to(call.query.dtype)))
 
 
 def _has_strided_value(call: Attention) -> bool:
@@ -84,12 +95,13 @@ def _has_strided_value(call: Attention) -> bool:
 
 
 def _broadcasts_keys(call: Attention) -> bool:
-    strides = (*call.key.stride(), *call.value.stride())
-    return call.mask is not None and call.key.shape[-2] % 32 == 1 and 0 in strides
+    if call.mask is None or 1 not in (call.query.shape[-2] % 32, call.key.shape[-2] % 32):
+        return False
+    return 0 in (*call.key.stride(), *call.value.stride())
 
 
 def _with_contiguous_keys(call: Attention, run: RunAttention) -> Tensor:
-    return run(call._replace(key=call.key.contiguous(), value=call.value.contiguous()))
+    return run(call._replace(key=fresh_copy(call.key), value=fresh_copy(call.value)))
 
 
 GUARDS = (
@@ -105,6 +117,7 @@ GUARDS = (
     Guard("attention-grid-limit", _passes_grid_limit, _in_launchable_batches),
     Guard("attention-strided-value", _has_strided_value, _with_contiguous_keys),
     Guard("attention-broadcast-keys", _broadcasts_keys, _with_contiguous_keys),
+    Guard("attention-learned-mask", _learns_only_the_mask, _with_learned_query),
     Guard("attention-alignment", lambda call: any(map(is_misaligned, call[:3])), _realign_operands),
     Guard("attention-mask-dtype", _has_wider_mask, _with_additive_mask),
     Guard("attention-mask-layout", _has_awkward_mask, _with_aligned_mask),

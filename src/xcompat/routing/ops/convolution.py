@@ -102,7 +102,7 @@ class Convolution(Operation[Conv]):
             output_padding=_per_dimension(conv.output_padding, conv.weight),
         )
 
-    def key(self, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Hashable:  # type: ignore[override]
+    def key(self, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Hashable:
         geometry = (*rest[0], *rest[1], *rest[2], *rest[4], rest[3], rest[5], rest[6], rest[8])
         types = input.dtype, weight.dtype, None if bias is None else bias.dtype
         return input.shape, weight.shape, types, input.get_device(), geometry
@@ -282,7 +282,7 @@ class ConvolutionBackward(Operation[Gradients]):
     def op(self, args: Gradients) -> str:
         return f"{_op_name(args.conv)}_backward_{'data' if args.wanted[0] else 'weight'}"
 
-    def key(self, gradient: Tensor, input: Tensor, weight: Tensor, _: Any, *rest: Any) -> Hashable:  # type: ignore[override]
+    def key(self, gradient: Tensor, input: Tensor, weight: Tensor, _: Any, *rest: Any) -> Hashable:
         geometry = (*rest[0], *rest[1], *rest[2], *rest[4], rest[3], rest[5], *rest[6])
         return gradient.shape, input.shape, weight.shape, input.dtype, input.get_device(), geometry
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from xcompat.routing import private
-from xcompat.routing.operation import INDEX_LIMIT, Guard, Operation
+from xcompat.routing.operation import INDEX_LIMIT, Guard, Operation, needs_grad
 
 Args = tuple[Any, ...]
 
@@ -44,6 +45,11 @@ class BatchNorm(Operation[Args]):
     ops = ("batch_norm", "batch_norm_backward")
     guards = (Guard("batch-norm-limit", lambda args: args[0].numel() > INDEX_LIMIT),)
     may_refuse = True
+
+    def key(self, input: Tensor, weight: Tensor | None, *rest: Any) -> Hashable:
+        learns = torch.is_grad_enabled() and needs_grad((input, weight, rest[0]))
+        present = weight is None or weight.dtype, rest[0] is None, rest[1] is None
+        return input.shape, input.dtype, input.get_device(), present, rest[3], learns
 
     def is_valid(self, args: Args) -> bool:
         has_statistics = args[3] is not None and args[4] is not None

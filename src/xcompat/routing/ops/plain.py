@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -15,8 +15,8 @@ Args = tuple[Any, ...]
 class Matmul(Operation[Args]):
     """Below autograd, so the backward pass, which is made of the same products, is routed too."""
 
-    functions = ("aten::mm", "aten::bmm", "aten::baddbmm")
-    ops: tuple[str, ...] = ("matmul",)
+    functions: ClassVar[tuple[str, ...]] = ("aten::mm", "aten::bmm", "aten::baddbmm")
+    ops: ClassVar[tuple[str, ...]] = ("matmul",)
 
     def is_valid(self, args: Args) -> bool:
         return (

@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from xcompat import failures
 from xcompat.calls import Call
 from xcompat.children.inside import Message
@@ -103,3 +105,7 @@ def run(call: Message, route: str, within: str | None = None, runs: int = 2, sla
         return {"status": "unsupported", "detail": str(error)}
     except Exception as error:
         return verdict_on(error, call["device"])
+    finally:
+        if call["repeats"] > 1 and call["device"] != "cpu":  # Other workers may share the card.
+            with contextlib.suppress(RuntimeError):
+                torch.cuda.empty_cache()

@@ -1,4 +1,4 @@
-"""Install a policy in the worker, as configure() would in the app."""
+"""Install a policy in the worker, as configure() would in the app. Cases enter below the tripwires."""
 
 from __future__ import annotations
 
@@ -13,5 +13,5 @@ _installed: list[Installation] = []
 def run(policy: Message) -> Message:
     while _installed:
         _installed.pop().undo()
-    _installed.append(Installation(from_json(Policy, policy)))
+    _installed.append(Installation(from_json(Policy, policy), light=False))
     return {"status": "ok"}

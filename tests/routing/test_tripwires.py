@@ -1,0 +1,204 @@
+"""The light interception that a healthy GPU gets, here on the CPU."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.faults import CONV, FLASH
+from support.policies import installed, needs_wrapping, randn, spied
+from torch import nn
+
+from xcompat import XcompatWarning
+from xcompat.calls import Watch
+from xcompat.routing import private
+from xcompat.routing.ops import convolution
+
+pytestmark = needs_wrapping
+ORIGINALS = F.conv2d, F.conv_transpose1d, F.scaled_dot_product_attention
+GUARDS = ["attention-alignment", "attention-masked-rows", "attention-mask-dtype", "conv-sample-limit"]
+
+
+def in_dispatcher():
+    functions = ("aten::_convolution", "aten::scaled_dot_product_attention")
+    return [torch._C._dispatch_has_kernel_for_dispatch_key(function, "CPU") for function in functions]
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.up = nn.Conv2d(4, 4, 3, padding="same"), nn.ConvTranspose1d(4, 4, 4, 2, 1)
+
+    def forward(self, image):
+        tokens = self.conv(image)
+        return self.up(F.scaled_dot_product_attention(tokens, tokens, tokens).flatten(2))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_healthy_calls_keep_their_bits_and_stay_out_of_the_dispatcher(autocast):
+    model, image = Model(), randn(2, 4, 8, 8)
+    with torch.autocast("cpu", enabled=autocast):
+        expected = model(image)
+        with installed(light=True, guards=GUARDS):
+            for _ in range(3):
+                torch.testing.assert_close(model(image), expected, atol=0, rtol=0)
+            assert in_dispatcher() == [False, False]
+    assert all(
+        now is before
+        for now, before in zip(
+            (F.conv2d, F.conv_transpose1d, F.scaled_dot_product_attention), ORIGINALS, strict=True
+        )
+    )
+
+
+def misaligned(flat):
+    return F.scaled_dot_product_attention(*[(flat * 2)[1:].view(1, 2, 4, 8)] * 3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_harmless_call_does_not_vouch_for_a_misaligned_one(compiled):
+    flat = randn(65)
+    expected = misaligned(flat)
+    torch.compiler.reset()
+    with spied(FLASH) as seen, installed(light=True, guards=GUARDS):
+        F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3)
+        found = (torch.compile(misaligned, backend="aot_eager", fullgraph=True) if compiled else misaligned)(
+            flat
+        )
+    torch.testing.assert_close(found, expected)
+    assert [each.data_ptr() % 16 for each in seen] == [0, 0]
+
+
+def test_multihead_attention_is_guarded():
+    layer, tokens = nn.MultiheadAttention(16, 2).bfloat16(), randn(5, 2, 16, dtype=torch.bfloat16)
+    masks = []
+    remove = private.override(
+        FLASH, "cpu", lambda query, *_, attn_mask, **__: masks.append(attn_mask) or (query, query)
+    )
+    with installed(light=True, guards=GUARDS):
+        layer(tokens, tokens, tokens, attn_mask=randn(5, 5), need_weights=False)
+    remove()
+    assert [mask.dtype for mask in masks] == [torch.bfloat16]
+
+
+@pytest.mark.parametrize("function", [CONV, FLASH])
+@pytest.mark.parametrize("calls_before", [0, 2])
+def test_a_refusal_is_recovered(function, calls_before):
+    model, image, refusing = Model(), randn(2, 4, 8, 8), []
+    expected = model(image)
+    with (
+        spied(function, lambda *_: refusing and RuntimeError("miopenStatusUnknownError")),
+        installed(light=True),
+    ):
+        for _ in range(calls_before):
+            model(image)
+        refusing.append(True)
+        with pytest.warns(XcompatWarning, match="refused"):
+            torch.testing.assert_close(model(image), expected)
+    assert in_dispatcher() == [False, False]
+
+
+def test_a_huge_convolution_is_tiled(monkeypatch):
+    monkeypatch.setattr(convolution, "INDEX_LIMIT", 1000)
+    image, weight = randn(2, 4, 32, 32), randn(4, 4, 3, 3)
+    expected = F.conv2d(image, weight)
+    with (
+        spied(CONV) as tiles,
+        spied("aten::_slow_conv2d_forward") as small_tiles,
+        installed(light=True, guards=GUARDS),
+    ):
+        torch.testing.assert_close(F.conv2d(input=image, weight=weight), expected)
+    assert max(each.numel() for each in tiles + small_tiles) < image.numel() / 4
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        torch.jit.script,
+        lambda model: torch.jit.trace(model, randn(2, 4, 8, 8)),
+        torch.fx.symbolic_trace,
+        lambda model: torch.compile(model, backend="aot_eager", fullgraph=True),
+        lambda model: torch.export.export(model, (randn(2, 4, 8, 8),)).module(),
+        lambda model: lambda image: torch.vmap(model)(image[None])[0],
+    ],
+    ids=["script", "trace", "fx", "compile", "export", "vmap"],
+)
+def test_torchs_tools_still_work(prepare):
+    model, image = Model(), randn(2, 4, 8, 8)
+    expected = model(image)
+    torch.compiler.reset()
+    with installed(light=True, guards=GUARDS):
+        torch.testing.assert_close(prepare(model)(image), expected)
+
+
+def test_a_subclass_finds_the_function_by_identity_and_in_tables():
+    with installed(light=True):
+        table = {F.conv2d: "in the table"}
+
+        class Quantized(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, function, types, args=(), kwargs=None):
+                return table[function], function is F.conv2d
+
+        assert F.conv2d(randn(1, 1, 3, 3), randn(1, 1, 1, 1).as_subclass(Quantized)) == ("in the table", True)
+
+
+def test_a_stand_in_can_be_copied_and_pickled():
+    with installed(light=True):
+        assert F.conv2d is not ORIGINALS[0]
+        assert pickle.loads(pickle.dumps(F.conv2d)) is copy.deepcopy(F.conv2d) is F.conv2d
+
+
+def test_an_apps_own_replacement_is_left_alone(monkeypatch):
+    def theirs(*args):
+        return ORIGINALS[2](*args)
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", theirs)
+    with installed(light=True):
+        assert (F.scaled_dot_product_attention, in_dispatcher()) == (theirs, [False, True])
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_journal_hears_the_same_calls_as_from_the_dispatcher(autocast):
+    class Journal(list):
+        def begin(self, call, route):
+            self.append((call.op, call.dtype, call.signature(), route))
+
+        def end(self, call):
+            self.append("end")
+
+    def heard(light):
+        journal, model = Journal(), Model()
+        with (
+            installed(light=light, watch=Watch(journal)),
+            torch.autocast("cpu", enabled=autocast),
+            torch.no_grad(),
+        ):
+            for _ in range(2):
+                model(randn(2, 4, 8, 8))
+        return journal
+
+    assert len(heard(True)) == 6
+    assert heard(True) == heard(False)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: F.conv2d(randn(2, 3, 8, 8), randn(4, 4, 3, 3)),
+        lambda: F.conv2d(randn(2, 4, 8, 8), randn(4, 4, 3, 3), strides=2),
+        lambda: F.conv2d(randn(2, 4, 8, 8), None),
+        lambda: F.scaled_dot_product_attention(randn(1, 2, 4, 8), None, None),
+        lambda: F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3, causal=True),
+        lambda: F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3, randn(3, 3)),
+    ],
+)
+def test_an_invalid_call_raises_torchs_own_kind_of_error(call):
+    with pytest.raises((TypeError, RuntimeError)) as expected:
+        call()
+    with installed(light=True, guards=GUARDS), pytest.raises(expected.type) as found:
+        call()
+    assert str(found.value)[:30] == str(expected.value)[:30]
