@@ -19,8 +19,9 @@ from xcompat.errors import UsageError
 from xcompat.policy.quirks import Quirk, quirks
 from xcompat.probing import census, onnx, repairs, tasks
 from xcompat.probing.cases.witnesses import WITNESSES, slack_for
-from xcompat.probing.results import Descriptor, Report, Result, Setup, Sweep, Witness
+from xcompat.probing.results import Descriptor, Report, Result, Sweep, Witness
 from xcompat.probing.sessions import Session, reject_another_stack
+from xcompat.probing.setups import Setup
 from xcompat.probing.supervisor import StartFailed, Supervisor
 from xcompat.probing.sweep import DeviceSweep, copies_for, summarize
 from xcompat.probing.tasks import AS_THE_APP, TorchWorker

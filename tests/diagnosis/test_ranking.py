@@ -5,7 +5,8 @@ from support.logs import first, ids
 
 from xcompat import explain
 from xcompat.detection.model import Environment, Finding, TorchBuild
-from xcompat.probing.results import Report, Result, Setup, Trial
+from xcompat.probing.results import Report, Result, Trial
+from xcompat.probing.setups import Setup
 
 NO_PLANS = "RuntimeError: cuDNN Frontend error: [cudnn_frontend] Error: No execution plans support the graph."
 NO_ENGINE = "RuntimeError: GET was unable to find an engine to execute this computation"

@@ -14,7 +14,8 @@ from xcompat.policy.decide import decide
 from xcompat.policy.model import Policy
 from xcompat.probing import onnx
 from xcompat.probing.onnx import CPU, CUDA, ROCM
-from xcompat.probing.results import Report, Setup
+from xcompat.probing.results import Report
+from xcompat.probing.setups import Setup
 from xcompat.probing.tasks import TorchWorker
 from xcompat.records import from_json, to_json
 

@@ -16,17 +16,8 @@ from xcompat.policy import wording
 from xcompat.policy.model import Decision, Policy
 from xcompat.policy.quirks import Quirk
 from xcompat.policy.settings import from_arguments
-from xcompat.probing.results import (
-    BROKEN,
-    STATUS_WORDS,
-    Descriptor,
-    Report,
-    Result,
-    Setup,
-    Sweep,
-    Trial,
-    Witness,
-)
+from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Report, Result, Sweep, Trial, Witness
+from xcompat.probing.setups import Setup
 from xcompat.records import from_json, to_json
 
 SECOND = replace(NVIDIA, name="Another synthetic NVIDIA", id="cuda:1")

@@ -13,7 +13,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from xcompat.detection.model import Device, Library
 from xcompat.errors import XcompatError
-from xcompat.probing.results import Setup
+from xcompat.probing.setups import Setup
 from xcompat.probing.sessions import Session, reject_another_stack
 from xcompat.probing.tasks import TorchWorker
 

@@ -16,7 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention as imported_earlier
 from xcompat.calls import Watch
 from xcompat.policy.model import Decision, Flag, Policy, Repair
 from xcompat.policy.quirks import quirks
-from xcompat.probing.results import Setup
+from xcompat.probing.setups import Setup
 from xcompat.routing import private
 from xcompat.routing.install import Installation
 from xcompat.routing.ops import FAMILIES

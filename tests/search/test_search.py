@@ -53,7 +53,7 @@ def test_a_repeated_call_can_be_judged_wrong():
 
 
 def test_the_search_finds_a_planted_fault_and_the_policy_mends_it(tmp_path):
-    environment = broken(tmp_path, Fault(CONV, "wrong", dtype="float32"))
+    environment = broken(tmp_path, Fault(CONV, "wrong"))
 
     def search(*options):
         command = [
@@ -66,7 +66,7 @@ def test_the_search_finds_a_planted_fault_and_the_policy_mends_it(tmp_path):
             "--seed",
             "7",
             "--calls",
-            "30",
+            "40",
         ]
         done = subprocess.run([*command, "--json", *options], env=environment, capture_output=True, text=True)
         return done.returncode, json.loads(done.stdout)
@@ -74,6 +74,6 @@ def test_the_search_finds_a_planted_fault_and_the_policy_mends_it(tmp_path):
     code, tally = search("--stock")
     assert code == 1
     planted = [hit for hit in tally["hits"] if hit["backend"] == "onednn"]
-    assert {(hit["status"], hit["call"]["dtype"]) for hit in planted} == {("wrong", "float32")}
+    assert {hit["status"] for hit in planted} == {"wrong"}
     code, tally = search()
-    assert (code, tally["hits"], tally["calls"]) == (0, [], 30)
+    assert (code, tally["hits"], tally["calls"]) == (0, [], 40)

@@ -17,7 +17,8 @@ from xcompat.children import process
 from xcompat.policy import stored
 from xcompat.policy.model import Decision
 from xcompat.probing.cache import stack_key
-from xcompat.probing.results import Setup, Sweep, Trial
+from xcompat.probing.results import Sweep, Trial
+from xcompat.probing.setups import Setup
 
 BROKEN_ONEDNN = report({"* onednn": "crash", "* *_conv": "unsupported"}, (CPU,))
 

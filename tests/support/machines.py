@@ -9,7 +9,8 @@ from xcompat.catalog import DTYPES, OPS
 from xcompat.detection import classify
 from xcompat.detection.model import Facts
 from xcompat.probing import repairs
-from xcompat.probing.results import Report, Setup, Sweep
+from xcompat.probing.results import Report, Sweep
+from xcompat.probing.setups import Setup
 from xcompat.probing.sweep import DeviceSweep
 from xcompat.records import from_json
 from xcompat.text import decode

@@ -52,7 +52,13 @@ class Child:
             )
             self._job = Job(self._process.pid)
         else:
-            lifeline, held = os.pipe()
+            import fcntl
+
+            # In a daemon that has closed its standard streams, the pipe would take their numbers.
+            ends = os.pipe()
+            lifeline, held = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
+            for end in ends:
+                os.close(end)
             self._lifeline = os.fdopen(held, "wb")
             try:
                 self._process = subprocess.Popen(

@@ -11,6 +11,8 @@ import typer
 from rich.console import Console
 
 from xcompat.records import SCHEMA
+from xcompat.text import say
+from xcompat.variables import is_disabled
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 
@@ -19,6 +21,12 @@ def console(*, stderr: bool = False) -> Console:
     """A console that reads no markup. Pass text from outside through `text.printable` first."""
     colours: Any = None if os.environ.get("NO_COLOR") else "auto"
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, color_system=colours)
+
+
+def exit_if_disabled() -> None:
+    if is_disabled():
+        say("XCOMPAT_DISABLE is set, so nothing is done. Remove that variable to go on.")
+        raise typer.Exit
 
 
 def print_json(body: Mapping[str, Any]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pkgutil
 
+from xcompat import storage
 from xcompat.launchers import lending
 from xcompat.text import say
 from xcompat.variables import is_disabled
@@ -23,8 +24,8 @@ def protect() -> None:
     from xcompat.probing import cache
     from xcompat.startup import configure
 
-    known = cache.load(cache.report_name(cache.stack_key(), None))
-    quiet = known is not None and known.settled  # A probe tells of its progress and of each change.
+    # A probe tells of its progress and of each change.
+    quiet = bool(storage.files(cache.FOLDER, cache.report_name(cache.stack_key(), None)))
     chosen = os.environ.get(WATCH)
     configuration = configure(
         watch=pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(), quiet=quiet

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from xcompat.probing.results import Setup
+from xcompat.probing.setups import Setup
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from xcompat import fixes
 from xcompat.catalog import DTYPES, route_words
 from xcompat.detection import gpus, readings
 from xcompat.detection.model import Device, Environment
-from xcompat.probing.results import BROKEN, FAULTS, Result, Setup, Sweep, Trial
+from xcompat.probing.results import BROKEN, FAULTS, Result, Sweep, Trial
+from xcompat.probing.setups import Setup
 from xcompat.records import from_json
 
 ReadTime = Literal["import", "init", "first", "call"]

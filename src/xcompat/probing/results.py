@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from xcompat.detection.model import Device, Environment
+from xcompat.probing.setups import Setup
 
 Status = Literal["ok", "unsupported", "error", "crash", "hang", "wrong", "slow", "inconclusive"]
 BROKEN = frozenset({"error", "crash", "hang", "wrong"})
@@ -59,18 +60,6 @@ class Descriptor:
     needed_by: tuple[str, ...] = ()
     """Kinds of op."""
     detail: str = ""
-
-
-@dataclass(frozen=True)
-class Setup:
-    """A change to the process that may repair a fault."""
-
-    variables: dict[str, str] = field(default_factory=dict)
-    preload: tuple[str, ...] = ()
-    flags: dict[str, bool] = field(default_factory=dict)
-
-    def plus(self, other: Setup) -> Setup:
-        return Setup(self.variables | other.variables, self.preload + other.preload, self.flags | other.flags)
 
 
 @dataclass(frozen=True)

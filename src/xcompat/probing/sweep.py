@@ -19,6 +19,10 @@ from xcompat.probing.tasks import TorchWorker
 
 _DEATHS_WITHOUT_ANY_SUCCESS = 12
 _STDERR_KEPT = 4000
+_SLOW_TO_START = {
+    *((op, "cudnn") for op in ("sdpa", "batch_norm", "rnn")),
+    *((op, "native") for op in ("fft", "stft", "nms")),
+}
 
 
 class Group(NamedTuple):
@@ -33,9 +37,10 @@ class Group(NamedTuple):
         return OPS[self.op].kind, self.route.name
 
     @property
-    def builds_kernels(self) -> bool:
-        """cuDNN compiles each attention shape on one processor core, so these run side by side."""
-        return self.op.startswith("sdpa") and self.route.name == "cudnn"
+    def waits_for_a_library(self) -> bool:
+        """These spend their time compiling or loading kernels, so they run beside the rest."""
+        kind = OPS[self.op].follows or self.op
+        return (kind, self.route.name) in _SLOW_TO_START
 
 
 def _spread(group: Group) -> tuple[int, int]:
@@ -104,7 +109,7 @@ class DeviceSweep:
         suspects = [group for group in usual if self._descriptor_for(group)]
         for group in suspects:  # They would take the work in the background down with them.
             self._settle(group)
-        self._begin([group for group in usual if group.builds_kernels and group not in suspects])
+        self._begin([group for group in usual if group.waits_for_a_library and group not in suspects])
         for group in usual:
             self._settle(group)
         for group in self._groups:
@@ -137,7 +142,7 @@ class DeviceSweep:
     def _order(self, group: Group) -> tuple[object, ...]:
         op = OPS[group.op]
         return (
-            group.builds_kernels,
+            group.waits_for_a_library and self._device.runtime == "cuda",
             not group.route.builtin,
             bool(op.follows),
             op.kind != "matmul",
@@ -203,9 +208,10 @@ class DeviceSweep:
         early = self._worker.collect(self._tickets.pop((group, name), None))
         if early is not None and early.get("status") in ("ok", "unsupported"):
             return early
-        reply = self._worker.run(tasks.case(call, group.route.name))
+        case = tasks.case(call, group.route.name)
+        reply = self._worker.run(case)
         if reply.get("at_start"):  # Once may be chance; twice is a start that makes no progress.
-            reply = self._worker.run(tasks.case(call, group.route.name))
+            reply = self._worker.run(case)
         # A kernel that was wrong once is faulty, however the second try went.
         return early if early and early.get("status") == "wrong" and reply["status"] == "ok" else reply
 

@@ -8,7 +8,7 @@ from typing import Any
 from xcompat.calls import Call
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.model import Device
-from xcompat.probing.results import Setup
+from xcompat.probing.setups import Setup
 from xcompat.probing.supervisor import Supervisor, Task
 from xcompat.records import to_json
 

@@ -13,12 +13,11 @@ from xcompat.probing.cases import cases_for
 from xcompat.probing.cases.building import in_new_shape
 from xcompat.probing.cases.convolution import timed_case
 from xcompat.probing.results import Result
+from xcompat.probing.tolerances import tolerance
 from xcompat.reporting.snippets import function_lines, input_lines
 from xcompat.text import printable, shorten
 from xcompat.variables import DEFAULT_TIMEOUT
 
-_TOLERANCES = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_WITH_TF32 = 5e-3
 _BACKENDS = {"cudnn": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
 _SWITCHED_OPS = ("conv", "batch_norm", "grid_sample", "rnn")
 _SLOW_SMALL_CALL = 0.002
@@ -52,12 +51,6 @@ run(**inputs)
 peak = (torch.cuda.max_memory_allocated(device) - before) / 2**20
 print(f"a call takes {{peak:.0f}} MiB")
 assert peak < {limit:.3g}, "too much memory"  # A third of what was seen."""
-
-
-def tolerance(call: Call) -> float:
-    """The probe's own, so that the script fails exactly where the probe did."""
-    usual = _WITH_TF32 if call.dtype == "float32" and call.device != "cpu" else _TOLERANCES[call.dtype]
-    return usual * (2 if call.op.startswith(("rnn", "grid_sample")) else 1)
 
 
 def call_for(result: Result, device: Device) -> Call | None:

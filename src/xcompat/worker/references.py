@@ -140,6 +140,8 @@ def right_answer(operation: Operation[Any], args: Any) -> Any:
     """`args` are in float64."""
     if operation.function in ("aten::batch_norm", "aten::group_norm") and args[0].numel():
         return operation.run("decomposed", args, "native")
+    if "convolution" in operation.function and args[0].device.type != operation.device_type:
+        return operation.enter(args)  # The CPU is not on trial, and is quicker than the definition.
     try:
         return _DEFINITIONS.get(operation.function, operation.enter)(args)
     except NotImplementedError:

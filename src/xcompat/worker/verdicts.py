@@ -10,24 +10,12 @@ import torch
 from torch import Tensor
 
 from xcompat import failures
-from xcompat.calls import Call
 from xcompat.children.inside import Message
 from xcompat.routing.recovery import card_is_full
 
-_TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_WITH_TF32 = 5e-3
-_LONG_CHAINS = {"rnn": 2.0, "grid_sample": 2.0}
-"""These round more often between input and output."""
 _ELEMENTS_AT_ONCE = 1 << 25
 _SMALLEST_SCALE = 0.1
 """Operands are of size 1, so a result that is all zeros is judged on this scale."""
-
-
-def tolerance(call: Call) -> float:
-    usual = _TOLERANCES.get(call.dtype, _TOLERANCES["float32"])
-    if call.dtype == "float32" and call.device != "cpu":
-        usual = _WITH_TF32
-    return usual * _LONG_CHAINS.get(call.op.removesuffix("_backward"), 1.0)
 
 
 def _aligned_pairs(actual: Tensor, expected: Tensor, repeats: int) -> Iterator[tuple[Tensor, Tensor]]:

@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import JsonOption
+from xcompat.cli.console import JsonOption, exit_if_disabled
 from xcompat.errors import UsageError
 from xcompat.text import say
 
@@ -40,6 +40,8 @@ def report(
     files, form, broke = list(saved or ()), writing.chosen_format(html, as_json, output), False
     if len(files) not in ((2,) if diff else (0, 1)):
         raise UsageError("Name one saved probe, or compare two: xcompat report --diff OLD.json NEW.json")
+    if not files:
+        exit_if_disabled()
     if diff:
         changes = compare(*map(sources.from_file, files))
         text, broke = writing.rendered(form, diff_document(changes), changes.to_json()), bool(changes.broke)

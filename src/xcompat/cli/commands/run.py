@@ -1,6 +1,5 @@
 """`xcompat run`."""
 
-import sys
 from typing import Annotated, Optional
 
 import typer
@@ -19,11 +18,7 @@ def run(command: AppCommand = None) -> None:
     from xcompat.launchers.running import launch
     from xcompat.launchers.signals import exit_as
 
-    typed = command or []
-    if sys.platform == "win32" and typed:  # click has expanded *, ~ and %NAME% in its own copy.
-        typed = sys.argv[sys.argv.index("run") + 1 :]
-        typed = typed[typed[0] == "--" :]
-    outcome = launch(typed)
+    outcome = launch(command or [])
     if outcome.failure:
         from xcompat.cli.console import console
         from xcompat.cli.diagnoses import print_diagnoses

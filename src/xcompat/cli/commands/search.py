@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import JsonOption, print_json
+from xcompat.cli.console import JsonOption, exit_if_disabled, print_json
 
 
 def search(
@@ -40,6 +40,7 @@ def search(
         line = f"#{hit.number} {hit.backend} {hit.status} [{', '.join(hit.edges)}] {hit.call.describe()}: {hit.detail}"
         say(line) if as_json else print(printable(line), flush=True)
 
+    exit_if_disabled()
     numbers = range(first, first + calls)
     tally = running.search(
         family, seed, numbers, seconds, device=device, guarded=not stock, jobs=jobs, on_hit=show

@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import JsonOption, console, print_json
+from xcompat.cli.console import JsonOption, console, exit_if_disabled, print_json
 from xcompat.errors import UsageError
 
 
@@ -36,6 +36,7 @@ def tune(
         raise UsageError(f"--budget is {budget:g}. Give a number of seconds, such as 120.")
     if command and (reset or device):
         raise UsageError("--reset and --device take no command. Leave out one or the other.")
+    exit_if_disabled()
     if reset:
         count = measuring.reset()
         print_json({"forgotten": count}) if as_json else print(

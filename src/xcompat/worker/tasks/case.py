@@ -17,10 +17,11 @@ from xcompat.calls import Call
 from xcompat.children.inside import Message
 from xcompat.children.serving import note
 from xcompat.probing.tasks import AS_THE_APP
+from xcompat.probing.tolerances import tolerance
 from xcompat.records import from_json
 from xcompat.routing import private
 from xcompat.worker.trial import Trial, Unavailable
-from xcompat.worker.verdicts import difference, tolerance, verdict_on
+from xcompat.worker.verdicts import difference, verdict_on
 
 _KEPT_TRIALS, _LARGEST_KEPT = 1024, 1 << 17
 _trials: dict[tuple[str, int], Trial] = {}
@@ -92,8 +93,7 @@ def _examine(trial: Trial, route: str, within: str | None, runs: int, slack: flo
         for _ in range(runs):
             started = time.perf_counter()
             outputs.append(trial.run(route, args, taken))
-            if threading.current_thread() is threading.main_thread():
-                trial.synchronize()
+            trial.synchronize()
             seconds.append(time.perf_counter() - started)
     return _judge(trial, outputs, slack) | {"taken": taken, "first": seconds[0], "seconds": seconds[-1]}
 

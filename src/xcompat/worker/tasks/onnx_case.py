@@ -17,11 +17,12 @@ from xcompat import failures
 from xcompat.calls import Call
 from xcompat.children.inside import Message
 from xcompat.probing.onnx import CPU
+from xcompat.probing.tolerances import tolerance
 from xcompat.records import from_json
 from xcompat.worker.tasks.onnx_model import convolution_model
 from xcompat.worker.tasks.onnx_providers import runtime
 from xcompat.worker.trial import Trial
-from xcompat.worker.verdicts import difference, tolerance
+from xcompat.worker.verdicts import difference
 
 _RUNS = 2
 

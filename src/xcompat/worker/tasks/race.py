@@ -12,9 +12,10 @@ import torch
 from xcompat.calls import Call
 from xcompat.children.inside import Message
 from xcompat.probing.cases.building import in_new_shape
+from xcompat.probing.tolerances import tolerance
 from xcompat.records import from_json
 from xcompat.worker.trial import Trial
-from xcompat.worker.verdicts import difference, tolerance, verdict_on
+from xcompat.worker.verdicts import difference, verdict_on
 
 _LONGEST_BURST = 20
 _HOPELESS_RATIO, _HOPELESS_SECONDS = 5, 0.02

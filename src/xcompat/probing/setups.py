@@ -1,0 +1,17 @@
+"""Apart from results.py, so that installing a policy need not import every kind of result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A change to the process that may repair a fault."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    preload: tuple[str, ...] = ()
+    flags: dict[str, bool] = field(default_factory=dict)
+
+    def plus(self, other: Setup) -> Setup:
+        return Setup(self.variables | other.variables, self.preload + other.preload, self.flags | other.flags)
