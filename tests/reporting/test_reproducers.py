@@ -74,7 +74,7 @@ def test_every_script_passes_on_a_healthy_cpu(op, capsys, restored_flags):
 @pytest.mark.parametrize("op", OPS)
 def test_every_gpu_script_is_standalone(op):
     for dtype in DTYPES:
-        for name, call in cases_for(op, dtype, GPU).items():
+        for name in cases_for(op, dtype, GPU):
             for status in ("crash", "wrong", "hang", "slow"):
                 text = script(op, status, dtype=dtype, device=GPU, case=name)
                 compile(text, name, "exec")

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.faults import CONV, FLASH
-from support.policies import installed, needs_wrapping, randn, spied
+from support.policies import installed, needs_wrapping, randn, rerouted, spied
 from torch import nn
 
 from xcompat import XcompatWarning
@@ -98,6 +98,26 @@ def test_a_refusal_is_recovered(function, calls_before):
         with pytest.warns(XcompatWarning, match="refused"):
             torch.testing.assert_close(model(image), expected)
     assert in_dispatcher() == [False, False]
+
+
+@pytest.mark.parametrize(("source", "kernels"), [("tuned", [False, False]), ("probe", [True, True])])
+def test_only_a_fault_needs_the_dispatcher_from_the_start(source, kernels):
+    decisions = (
+        rerouted("conv2d", "onednn", "native", source=source),
+        rerouted("sdpa", "flash", "chunked", source=source),
+    )
+    model, image = Model(), randn(2, 4, 8, 8)
+    expected = model(image)
+    with (
+        spied(CONV) as convolutions,
+        spied(FLASH) as attentions,
+        installed(*decisions, light=True),
+        torch.no_grad(),
+    ):
+        assert in_dispatcher() == kernels
+        for _ in range(2):
+            torch.testing.assert_close(model(image), expected)
+    assert convolutions == attentions == []
 
 
 def test_a_huge_convolution_is_tiled(monkeypatch):

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from xcompat.policy.model import Decision
 from xcompat.routing import private
 from xcompat.routing.kernels.conv import Conv
 from xcompat.routing.operation import dtype_name
@@ -51,11 +52,26 @@ def _kernel(original: private.Kernel, transposed: bool, router: Router, rules: R
     return kernel
 
 
+def _bans_cudnn(decision: Decision) -> bool:
+    return "cudnn" in decision.avoid and decision.only is None
+
+
+def upholds(decisions: list[Decision]) -> bool:
+    """Whether these kernels alone keep every call off what `decisions` avoid, at no cost to plain convolutions."""
+    subjects = {(each.device, each.op, each.dtype) for each in decisions}
+    return private.CAN_WRAP_KERNELS and all(
+        each.op.startswith("conv_transpose")
+        and (each.avoid, each.only) == (("cudnn",), None)
+        and (each.device, each.op.replace("1d", "2d"), each.dtype) in subjects  # cuDNN gets 1D calls as 2D.
+        for each in decisions
+    )
+
+
 def intercept_direct_calls(router: Router, rules: Rules) -> Iterator[Callable[[], None]]:
     """Yields the function that removes each interception. Needs torch 2.9, like the code that makes them."""
     for suffix, transposed in (("", False), ("_transpose", True)):
         function = f"aten::cudnn_convolution{suffix}"
-        if any(rules.always_avoids(f"conv{suffix}{dims}d", "cudnn") for dims in (2, 3)):
+        if any(map(_bans_cudnn, rules.binding([f"conv{suffix}{dims}d" for dims in (2, 3)]))):
             original = private.current_kernel(function, "cuda")
             if original is not None:
                 yield private.override(function, "cuda", _kernel(original, transposed, router, rules))

@@ -10,8 +10,7 @@ from typing import Any
 from xcompat.calls import Watch
 from xcompat.importing import when_imported
 from xcompat.policy.model import Policy
-from xcompat.routing import private, tripwires
-from xcompat.routing.direct import intercept_direct_calls
+from xcompat.routing import direct, private, tripwires
 from xcompat.routing.flags import Flags
 from xcompat.routing.operation import Operation
 from xcompat.routing.ops import FAMILIES, operations_of
@@ -66,12 +65,13 @@ class Installation:
             else:
                 register()
             if operation.function == "aten::_convolution" and self._device_type == "cuda":
-                self._undo_steps.extend(intercept_direct_calls(router, self._rules))
+                self._undo_steps.extend(direct.intercept_direct_calls(router, self._rules))
 
     def _is_light(self, operation: Operation[Any]) -> bool:
+        binding = self._rules.binding(operation.ops)
         return (
             self._light
-            and self._rules.decided_ops.isdisjoint(operation.ops)
+            and (not binding or direct.upholds(binding))
             and not (self._watch is not None and self._watch.thorough)
             and tripwires.can_stand_in(operation.function)
         )

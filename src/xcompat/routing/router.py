@@ -74,7 +74,7 @@ class Router:
     def run_if_harmless(self, args: Any, run: Callable[[], Any]) -> Any:
         """For a caller above the dispatcher: the result of `run`, or None if the call needs the router."""
         plans = None if self._flags.hold() else self._plan_all([args], None)
-        if plans is None or plans[0].guarded or plans[0].call is None:
+        if plans is None or plans[0].guarded or plans[0].rule.decided or plans[0].call is None:
             return None
         if self._watch is None:
             return run()

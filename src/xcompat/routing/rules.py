@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from xcompat.calls import Call
@@ -34,12 +35,10 @@ class Rules:
     def covers(self, device: str) -> bool:
         return device in self._verified
 
-    def always_avoids(self, op: str, route: str) -> bool:
-        """Whether some device and dtype keep `op` off `route` at every size."""
-        decisions = (
-            each for (_, name, _), listed in self._decisions.items() if name == op for each in listed
-        )
-        return any(route in decision.avoid and decision.only is None for decision in decisions)
+    def binding(self, ops: Collection[str]) -> list[Decision]:
+        """The decisions on these ops that no call may slip past; a tuned one is only about speed."""
+        decisions = (each for listed in self._decisions.values() for each in listed)
+        return [each for each in decisions if each.op in ops and each.source != "tuned" and each.routes]
 
     def guarded_routes(self, device: str, guard: str) -> tuple[str, ...]:
         return self._guards.get((device, guard), ())

@@ -1,8 +1,8 @@
-"""Light stand-ins in torch.nn.functional, for convolution and attention where nothing is rerouted.
+"""Light stand-ins in torch.nn.functional, for convolution and attention where no kernel must be kept away.
 
 A Python kernel in the dispatcher costs a model that is bound by launches about a tenth of its time. A tripwire
 only recognises calls that were harmless before, and brings the dispatcher's kernel in when it meets something
-that it cannot handle from above: a refusal, a huge tensor, a tensor subclass or torch.compile.
+that it cannot handle from above: a refusal, a convolution to reroute, a tensor subclass or torch.compile.
 """
 
 from __future__ import annotations
