@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -263,3 +264,20 @@ def test_an_app_that_switches_a_sound_library_off(keep, monkeypatch, capsys):
             F.conv2d(randn(2, 4, 8, width), randn(4, 4, 3, 3))
     assert len(seen) == 2 * keep
     assert capsys.readouterr().err.count("keep_library_on = yes") == (not keep)
+
+
+@pytest.mark.parametrize("route", ["native", "matmul", "forward_conv"])
+def test_a_remembered_route_follows_each_calls_layout_and_keeps_no_tensor_alive(route):
+    weight = randn(8, 8, 4, 4)
+    images = [
+        randn(2, 8, 16, 16).contiguous(memory_format=each)
+        for each in (torch.contiguous_format, torch.channels_last) * 2
+    ]
+    expected = [F.conv_transpose2d(image, weight, stride=2) for image in images]
+    with installed(rerouted("conv_transpose2d", "onednn", route)):
+        for image, stock in zip(images, expected, strict=True):
+            operand = image.clone()
+            found, alive = F.conv_transpose2d(operand, weight, stride=2), weakref.ref(operand)
+            del operand
+            torch.testing.assert_close(found, stock, check_stride=True, atol=1e-4, rtol=1e-4)
+            assert alive() is None

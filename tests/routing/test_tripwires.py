@@ -12,10 +12,12 @@ from torch import nn
 
 from xcompat import XcompatWarning
 from xcompat.calls import Watch
+from xcompat.policy.model import Flag
 from xcompat.routing import private
 from xcompat.routing.ops import convolution
 
 pytestmark = needs_wrapping
+attention = pytest.importorskip("torch.nn.attention")
 ORIGINALS = F.conv2d, F.conv_transpose1d, F.scaled_dot_product_attention
 GUARDS = ["attention-alignment", "attention-masked-rows", "attention-mask-dtype", "conv-sample-limit"]
 
@@ -118,6 +120,34 @@ def test_only_a_fault_needs_the_dispatcher_from_the_start(source, kernels):
         for _ in range(2):
             torch.testing.assert_close(model(image), expected)
     assert convolutions == attentions == []
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_flag_keeps_attention_off_a_backend_until_the_app_switches_it_back_on(masked):
+    operands = [randn(1, 2, 4, 8)] * 3 + [randn(4, 4)] * masked
+    expected = F.scaled_dot_product_attention(*operands)
+    setter = torch._C._set_sdp_use_flash
+    flags = (Flag("sdpa.flash", False, "synthetic"),)
+    with (
+        spied(FLASH) as seen,
+        installed(rerouted("sdpa", "flash", "chunked", "math"), flags=flags, light=True),
+    ):
+        for _ in range(3):
+            torch.testing.assert_close(F.scaled_dot_product_attention(*operands), expected)
+        assert in_dispatcher() == [False, False]
+        with attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION):
+            for function in (F.scaled_dot_product_attention, ORIGINALS[2]):
+                torch.testing.assert_close(function(*operands), expected)
+    assert seen == []
+    assert torch._C._set_sdp_use_flash is setter
+
+
+def test_undo_stops_watching_a_flag():
+    setter, flags = torch._C._set_sdp_use_flash, (Flag("sdpa.flash", False, "synthetic"),)
+    with installed(rerouted("sdpa", "flash", "math"), flags=flags, light=True):
+        assert torch._C._set_sdp_use_flash is not setter
+    assert (torch._C._set_sdp_use_flash, in_dispatcher()) == (setter, [False, False])
+    assert torch.backends.cuda.flash_sdp_enabled()
 
 
 def test_a_huge_convolution_is_tiled(monkeypatch):

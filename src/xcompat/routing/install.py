@@ -59,22 +59,24 @@ class Installation:
         ]
         for operation in operations:
             router = Router(operation, self._rules, self._flags, self._watch)
-            register = functools.partial(self._register, router)
-            if self._is_light(operation):
-                self._undo_steps.append(tripwires.Tripwires(router, register).remove)
-            else:
-                register()
+            if not self._lay_tripwires(router):
+                self._register(router)
             if operation.function == "aten::_convolution" and self._device_type == "cuda":
                 self._undo_steps.extend(direct.intercept_direct_calls(router, self._rules))
 
-    def _is_light(self, operation: Operation[Any]) -> bool:
-        binding = self._rules.binding(operation.ops)
-        return (
-            self._light
-            and (not binding or direct.upholds(binding))
-            and not (self._watch is not None and self._watch.thorough)
-            and tripwires.can_stand_in(operation.function)
-        )
+    def _lay_tripwires(self, router: Router) -> bool:
+        """They suffice where a call that slips past them still cannot reach a faulty kernel."""
+        thorough = self._watch is not None and self._watch.thorough
+        if not self._light or thorough or not tripwires.can_stand_in(router.operation.function):
+            return False
+        binding = self._rules.binding(router.operation.ops)
+        switched_off = self._flags.upholding(binding)
+        if switched_off is None and not direct.upholds(binding):
+            return False
+        wires = tripwires.Tripwires(router, functools.partial(self._register, router))
+        self._undo_steps.append(wires.remove)
+        self._undo_steps.extend(private.before_switching_on(name, wires.trip) for name in switched_off or ())
+        return True
 
     def _register(self, router: Router) -> None:
         self._undo_steps.append(

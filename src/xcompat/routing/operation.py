@@ -155,6 +155,20 @@ class Operation(Generic[Args]):
             return self.stock(args)
         return self._elsewhere(args, torch.device("cpu") if route == "cpu" else args[0].device)
 
+    def prepared(self, route: str, like: Args) -> private.Kernel:
+        """A kernel that runs calls with the key of `like` on `route`. It must not keep their tensors alive."""
+        run = self._runner(route, like)
+
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            with private.no_autocast():
+                return run(self.parse(args, kwargs))
+
+        return kernel
+
+    def _runner(self, route: str, like: Args) -> Callable[[Args], Any]:
+        taken = self.taken(like)
+        return lambda args: self.run(route, args, taken)
+
     def is_stock(self, route: str, args: Args, taken: str) -> bool:
         """Whether `run` does just what torch would."""
         return route == taken

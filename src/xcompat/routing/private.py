@@ -233,6 +233,26 @@ def get_flag(name: str) -> bool:
         return False
 
 
+def before_switching_on(name: str, action: Callable[[], None]) -> Callable[[], None]:
+    """Run `action` when any Python code is about to switch the flag on. Returns the function that stops this."""
+    setter = _FLAGS[name][1]
+    original, watching = getattr(_C, setter), [action]
+
+    def stop() -> None:
+        watching.clear()
+        if getattr(_C, setter) is watched:
+            setattr(_C, setter, original)
+
+    def watched(value: bool) -> None:
+        if value and watching:
+            action()
+            stop()
+        original(value)
+
+    setattr(_C, setter, watched)
+    return stop
+
+
 def set_flag(name: str, value: bool) -> None:
     if name == _BLAS_LT:
         _allow_blas_lt(value)

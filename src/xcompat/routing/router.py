@@ -20,7 +20,7 @@ from xcompat.routing.operation import Guard, Operation, dtype_name, tensors_in
 from xcompat.routing.rules import Rule, Rules
 
 _REMEMBERED_SIGNATURES = 8192
-_ALWAYS, _NEVER = object(), object()
+_ALWAYS = object()
 
 
 class Plan(NamedTuple):
@@ -37,39 +37,55 @@ class Plan(NamedTuple):
     refused: set[str]
 
 
+class Outcome(NamedTuple):
+    result: Any
+    is_stock: bool = False
+    """torch alone would have done the same."""
+    route: str | None = None
+    """The route, if it took the call whole and at the first try."""
+
+
+class Shortcut(NamedTuple):
+    """How calls with one key are run from now on: always, or while torch's switches stand as they did."""
+
+    switches: object
+    run: private.Kernel
+
+
 class Router:
     def __init__(self, operation: Operation[Any], rules: Rules, flags: Flags, watch: Watch | None) -> None:
         self.operation, self._rules, self._flags, self._watch = operation, rules, flags, watch
-        self._untouched: dict[Hashable, object] = {}
-        """Calls that go straight to torch: always, or while its switches stand as they did."""
+        self._shortcuts: dict[Hashable, Shortcut] = {}
         self._plans: dict[Hashable, list[Plan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
         self._warned: set[tuple[str, str]] = set()
 
     def kernel(self) -> private.Kernel:
-        key_of, original, switches = self.operation.key, self.operation.original, self.operation.switches
-        untouched = self._untouched
+        key_of, switches, shortcuts = self.operation.key, self.operation.switches, self._shortcuts
 
         def kernel(*args: Any, **kwargs: Any) -> Any:
             try:
                 key = key_of(*args, **kwargs)
-                condition = untouched.get(key, _NEVER)
+                shortcut = shortcuts.get(key)
             except (TypeError, RuntimeError):  # Traced tensors have symbolic sizes and no memory.
-                key, condition = None, _NEVER
-            if condition is _ALWAYS or (condition is not _NEVER and condition == switches()):
+                key = shortcut = None
+            if shortcut is not None and (shortcut.switches is _ALWAYS or shortcut.switches == switches()):
                 try:
-                    return original(*args, **kwargs)
+                    return shortcut.run(*args, **kwargs)
                 except RuntimeError as error:
                     if not recovery.is_recoverable(error):
                         raise
-                untouched.pop(key, None)
+                shortcuts.pop(key, None)
             return self.dispatch(self.operation.parse(args, kwargs), key)
 
         return kernel
 
     def is_harmless(self, key: Hashable) -> bool:
-        """Whether such a call has gone straight to torch, and always will."""
-        return self._untouched.get(key) is _ALWAYS
+        """Whether such a call has gone straight to torch, and may do so while no faulty route is switched on."""
+        shortcut, plans = self._shortcuts.get(key), self._plans.get(key)
+        if shortcut is None or plans is None or shortcut.run is not self.operation.original:
+            return False
+        return not any(plan.guarded or plan.refused or plan.rule.chosen for plan in plans)
 
     def run_if_harmless(self, args: Any, run: Callable[[], Any]) -> Any:
         """For a caller above the dispatcher: the result of `run`, or None if the call needs the router."""
@@ -96,24 +112,21 @@ class Router:
             if plans is None:
                 return operation.stock(args)
         switches = operation.switches()
-        results, all_stock = [], True
-        for part, plan in zip(parts, plans, strict=True):
-            taken = operation.taken(part)
-            watched = self._watch is not None and (self._watch.thorough or not seen)
-            result, is_stock = (self._route_watched if watched else self._route)(part, plan, taken)
-            results.append(result)
-            all_stock &= is_stock
-        if all_stock and key is not None and not (self._watch and self._watch.thorough):
-            if not any(plan.rule.decided or plan.guarded or plan.refused for plan in plans):
-                self._untouched[key] = _ALWAYS
-            elif switches == operation.switches():
-                self._untouched[key] = switches
-        return operation.join(results)
+        thorough = self._watch is not None and self._watch.thorough
+        route = self._route_watched if thorough or not seen else self._route
+        outcomes = [route(part, plan, operation.taken(part)) for part, plan in zip(parts, plans, strict=True)]
+        if key is not None and not thorough and switches == operation.switches():
+            if all(outcome.is_stock for outcome in outcomes):
+                depends = any(plan.rule.decided or plan.guarded or plan.refused for plan in plans)
+                self._shortcuts[key] = Shortcut(switches if depends else _ALWAYS, operation.original)
+            elif len(outcomes) == 1 and outcomes[0].route:
+                self._shortcuts[key] = Shortcut(switches, operation.prepared(outcomes[0].route, args))
+        return operation.join([outcome.result for outcome in outcomes])
 
     def _plan_all(self, parts: list[Any], key: Hashable) -> list[Plan] | None:
         """None for a call that is left to torch: an invalid one, or one on a device that was not probed."""
         if len(self._plans) + len(self._refused) > _REMEMBERED_SIGNATURES:
-            for memory in (self._plans, self._untouched, self._refused):
+            for memory in (self._plans, self._shortcuts, self._refused):
                 memory.clear()
         try:
             if not self._rules.covers(str(parts[0][0].device)) or not self.operation.is_valid(parts[0]):
@@ -130,13 +143,15 @@ class Router:
         op, dtype = operation.op(args), dtype_name(args[0].dtype)
         symbolic = not all(type(size) is int for each in tensors_in(args) for size in each.shape)
         call = None if symbolic else operation.describe(args)
+        rule = self._rules.rule(device, op, dtype, call)
+        banned = rule.avoid.difference(rule.routes)
         routes = [(guard, self._rules.guarded_routes(device, guard.id)) for guard in operation.guards]
-        guards = tuple(pair for pair in routes if pair[1])
+        guards = tuple(pair for pair in routes if not banned.issuperset(pair[1]))
         guarded = any(guard.applies(args) for guard, _ in guards)
         refused = self._refused.setdefault((device, op, dtype, call.signature() if call else ""), set())
-        return Plan(op, self._rules.rule(device, op, dtype, call), guards, guarded, call, refused)
+        return Plan(op, rule, guards, guarded, call, refused)
 
-    def _route_watched(self, args: Any, plan: Plan, taken: str) -> tuple[Any, bool]:
+    def _route_watched(self, args: Any, plan: Plan, taken: str) -> Outcome:
         watch, call = self._watch, plan.call
         if watch is None or call is None or private.is_traced(args[0]):
             return self._route(args, plan, taken)
@@ -158,10 +173,7 @@ class Router:
             if route not in plan.refused and (route == taken or self.operation.accepts(route, args)):
                 yield route
 
-    def _route(
-        self, args: Any, plan: Plan, taken: str, applied: frozenset[str] = frozenset()
-    ) -> tuple[Any, bool]:
-        """The result, and whether torch alone would have done the same."""
+    def _route(self, args: Any, plan: Plan, taken: str, applied: frozenset[str] = frozenset()) -> Outcome:
         operation = self.operation
         setbacks: dict[str, recovery.Setback] = {}
         for route in self._candidates(args, plan, taken):
@@ -169,21 +181,20 @@ class Router:
             if guard is not None:
                 if guard.remedy is None:
                     continue
-                return guard.remedy(
-                    args, functools.partial(self._rewritten, plan, applied | {guard.id})
-                ), False
+                rerun = functools.partial(self._rewritten, plan, applied | {guard.id})
+                return Outcome(guard.remedy(args, rerun))
             is_stock = operation.is_stock(route, args, taken) if plan.rule.decided else route == taken
             outcome = recovery.attempt(operation, route, args, taken, is_stock)
             if not isinstance(outcome, recovery.Setback):
                 self._remember(plan, setbacks, route)
-                return outcome, is_stock
+                return Outcome(outcome, is_stock, None if setbacks else route)
             setbacks[route] = outcome
         if setbacks:
             raise recovery.final_error(list(setbacks.values()))
-        return operation.stock(args), False
+        return Outcome(operation.stock(args))
 
     def _rewritten(self, plan: Plan, applied: frozenset[str], args: Any) -> Any:
-        return self._route(args, plan, self.operation.taken(args), applied)[0]
+        return self._route(args, plan, self.operation.taken(args), applied).result
 
     def _guard_for(self, route: str, args: Any, plan: Plan, applied: frozenset[str]) -> Guard | None:
         waiting = (guard for guard, routes in plan.guards if route in routes and guard.id not in applied)

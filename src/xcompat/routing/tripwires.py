@@ -2,7 +2,8 @@
 
 A Python kernel in the dispatcher costs a model that is bound by launches about a tenth of its time. A tripwire
 only recognises calls that were harmless before, and brings the dispatcher's kernel in when it meets something
-that it cannot handle from above: a refusal, a convolution to reroute, a tensor subclass or torch.compile.
+that it cannot handle from above: a refusal, a convolution to reroute, a tensor subclass, torch.compile, or a
+faulty attention backend that is switched back on.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import functools
 import inspect
 import pkgutil
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -18,7 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from xcompat.routing import private, recovery
-from xcompat.routing.kernels.attention import ALIGNMENT
+from xcompat.routing.kernels.attention import ALIGNMENT, describe_mask
 from xcompat.routing.operation import map_tensors, tensors_in
 from xcompat.routing.router import Router
 
@@ -57,7 +59,7 @@ class Tripwires:
         self._router, self._register_kernel = router, register_kernel
         self._kernel = router.kernel()
         self._device_type = router.operation.device_type
-        self._tripped = False
+        self._tripped, self._tripping = False, threading.Lock()
         self._aliases: dict[str, _Alias] = {}
         self._unregister: list[Callable[[], object]] = []
         for name in NAMES[router.operation.function]:
@@ -69,9 +71,10 @@ class Tripwires:
             setattr(F, name, alias)
 
     def trip(self) -> None:
-        if not self._tripped:
-            self._tripped = True
-            self._register_kernel()
+        with self._tripping:  # No thread may go on before the kernel is in place.
+            if not self._tripped:
+                self._register_kernel()
+                self._tripped = True
 
     def remove(self) -> None:
         """Someone who has wrapped a tripwire keeps it, but from now on it only passes calls through."""
@@ -216,14 +219,16 @@ class Tripwires:
                 return original(query, key, value, attn_mask, *args, **options)
             brief = None
             try:
-                if attn_mask is None and type(query) is type(key) is type(value) is Tensor:
+                plain_mask = attn_mask is None or type(attn_mask) is Tensor
+                if plain_mask and type(query) is type(key) is type(value) is Tensor:
                     brief = (
                         query.shape, key.shape, query.stride(), key.stride(), value.stride(), query.dtype,
                         (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT, options.get("scale"),
                         query.requires_grad or key.requires_grad or value.requires_grad,
+                        attn_mask is not None and describe_mask(attn_mask),
                     )  # fmt: skip
                     if brief in harmless:
-                        return original(query, key, value, None, *args, **options)
+                        return original(query, key, value, attn_mask, *args, **options)
             except RuntimeError as error:  # Nested and batched tensors have no strides or no memory.
                 if brief is not None and not recovery.is_recoverable(error):
                     raise

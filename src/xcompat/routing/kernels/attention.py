@@ -65,6 +65,11 @@ def starts_misaligned(tensor: Tensor) -> bool:
     return bool(start % ALIGNMENT != 0)
 
 
+def describe_mask(mask: Tensor) -> tuple[object, ...]:
+    """All that a guard may look at."""
+    return mask.shape, mask.stride(), mask.dtype, mask.data_ptr() % ALIGNMENT, mask.requires_grad
+
+
 def is_misaligned(tensor: Tensor) -> bool:
     size, (*outer, inner) = tensor.element_size(), tensor.stride()
     if tensor.shape[-1] * size % ALIGNMENT:  # Such a head is padded, and so copied, anyway.

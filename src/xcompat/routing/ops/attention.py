@@ -44,7 +44,7 @@ class AttentionOperation(Operation[Attention]):
         if mask is not None:
             if type(mask) is not Tensor:
                 return None
-            mask = mask.shape, mask.stride(), mask.dtype, mask.data_ptr() % ALIGNMENT, mask.requires_grad
+            mask = kernels.describe_mask(mask)
         starts = query.data_ptr() | key.data_ptr() | value.data_ptr()
         return (
             query.shape, key.shape, value.shape, query.stride(), key.stride(), value.stride(),

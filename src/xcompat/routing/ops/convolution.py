@@ -105,7 +105,7 @@ class Convolution(Operation[Conv]):
     def key(self, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Hashable:
         geometry = (*rest[0], *rest[1], *rest[2], *rest[4], rest[3], rest[5], rest[6], rest[8])
         types = input.dtype, weight.dtype, None if bias is None else bias.dtype
-        return input.shape, weight.shape, types, input.get_device(), geometry
+        return input.shape, weight.shape, input.stride(), weight.stride(), types, input.get_device(), geometry
 
     def enter(self, args: Conv) -> Any:
         return torch.convolution(*args[:9])
@@ -161,7 +161,7 @@ class Convolution(Operation[Conv]):
     def _on_native(self, conv: Conv) -> Tensor:
         if self.device_type == "cpu":
             return kernels.native_on_cpu(conv)
-        output: Tensor = self.original(*conv._replace(cudnn_enabled=False))
+        output: Tensor = self.original(*conv[:11], False, conv.allow_tf32)
         return output
 
     def _kernel(self, route: str, conv: Conv) -> RunConv:
@@ -181,11 +181,19 @@ class Convolution(Operation[Conv]):
     def run(self, route: str, args: Conv, taken: str) -> Any:
         if route in ("float32", "cpu"):
             return _laid_out(super().run(route, args, taken), _layout(args))
-        if route in _REWRITES:
-            return self.run_within(_COPY_BYTES, route, args, taken)
         if self.is_stock(route, args, taken):
             return self.stock(args)
-        return self.run_within(_COLUMN_BYTES, route, args, taken)
+        return self.run_within(_budget(route), route, args, taken)
+
+    def _runner(self, route: str, like: Conv) -> RunConv:
+        if route in ("float32", "cpu"):
+            return super()._runner(route, like)
+        return self._tiled(_budget(route), route, like)
+
+    def _tiled(self, budget: int, route: str, like: Conv) -> RunConv:
+        kernel, layout = self._kernel(route, like), _layout(like)
+        pieces = -(-_scratch_bytes(route, like) // budget)
+        return lambda conv: _laid_out(in_tiles(conv, kernel, pieces, layout), layout)
 
     def is_stock(self, route: str, args: Conv, taken: str) -> bool:
         return route == taken and (route == self.library or _scratch_bytes(route, args) <= _COLUMN_BYTES)
@@ -200,10 +208,11 @@ class Convolution(Operation[Conv]):
         return routes
 
     def run_within(self, budget: int, route: str, args: Conv, taken: str) -> Any:
-        if route in ("float32", "cpu"):
-            return None
-        layout, pieces = _layout(args), -(-_scratch_bytes(route, args) // budget)
-        return _laid_out(in_tiles(args, self._kernel(route, args), pieces, layout), layout)
+        return None if route in ("float32", "cpu") else self._tiled(budget, route, args)(args)
+
+
+def _budget(route: str) -> int:
+    return _COPY_BYTES if route in _REWRITES else _COLUMN_BYTES
 
 
 def _scratch_bytes(route: str, conv: Conv) -> int:
@@ -309,7 +318,7 @@ class ConvolutionBackward(Operation[Gradients]):
     def run(self, route: str, args: Gradients, taken: str) -> Any:
         if route in (taken, "float32", "cpu"):
             return super().run(route, args, taken)
-        return self.run_within(_COPY_BYTES if route in _REWRITES else _COLUMN_BYTES, route, args, taken)
+        return self.run_within(_budget(route), route, args, taken)
 
     def run_within(self, budget: int, route: str, args: Gradients, taken: str) -> Any:
         layout = _layout(args.conv)
