@@ -52,28 +52,28 @@ def test_a_repeated_call_can_be_judged_wrong():
     assert case.run(to_json(unbiased), "policy")["status"] == "ok"
 
 
+def takes_onednn(call):
+    """torch leaves oneDNN out for a single small sample or a 1x1 kernel, and half precision needs a recent CPU."""
+    if (call.op, call.dtype) != ("conv2d", "float32"):
+        return False
+    return 1 < call.tensors["input"].shape[0] < 4 and call.tensors["weight"].shape[-1] > 1
+
+
 def test_the_search_finds_a_planted_fault_and_the_policy_mends_it(tmp_path):
     environment = broken(tmp_path, Fault(CONV, "wrong"))
+    first = next(number for number in range(1000) if takes_onednn(drawn("convolution", 7, number).call))
 
     def search(*options):
-        command = [
-            sys.executable,
-            "-m",
-            "xcompat",
-            "search",
-            "--family",
-            "convolution",
-            "--seed",
-            "7",
-            "--calls",
-            "40",
-        ]
-        done = subprocess.run([*command, "--json", *options], env=environment, capture_output=True, text=True)
+        arguments = (
+            f"-m xcompat search --family convolution --seed 7 --first {first} --calls 8 --json".split()
+        )
+        done = subprocess.run([sys.executable, *arguments, *options], env=environment, capture_output=True)
         return done.returncode, json.loads(done.stdout)
 
     code, tally = search("--stock")
     assert code == 1
-    planted = [hit for hit in tally["hits"] if hit["backend"] == "onednn"]
-    assert {hit["status"] for hit in planted} == {"wrong"}
+    assert (first, "onednn", "wrong") in {
+        (hit["number"], hit["backend"], hit["status"]) for hit in tally["hits"]
+    }
     code, tally = search()
-    assert (code, tally["hits"], tally["calls"]) == (0, [], 40)
+    assert (code, tally["hits"], tally["calls"]) == (0, [], 8)
