@@ -6,12 +6,15 @@ from pathlib import Path
 import pytest
 from support.logs import ids
 
-from xcompat import fixes
+from xcompat import failures, fixes
+from xcompat.catalog import OPS
 from xcompat.diagnosis import manual
 from xcompat.diagnosis.advice import fix_for
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Symptom, knowledge
 from xcompat.diagnosis.phrases import literals
+from xcompat.policy.quirks import quirks
+from xcompat.probing.repairs import candidates
 
 KNOWN = knowledge()
 
@@ -31,9 +34,27 @@ def test_shared_ids_take_their_words_from_the_fixes():
         assert signature.handled or fixes.entries()[signature.id].kind == "finding"
 
 
+def test_a_cause_is_called_handled_only_if_a_guard_a_repair_or_a_route_stands_behind_it():
+    remedies = {each.id for each in (*quirks(), *candidates())}
+    findings = {finding for each in candidates() for finding in each.findings}
+    # Repairs under other names: hipblaslt-off, miopen-fast-find, aotriton-experimental.
+    others = {"hipblaslt-files-missing", "miopen-search-reset", "aotriton-off-out-of-memory"}
+    for signature in KNOWN.signatures:
+        assert all(any(op.startswith(start) for op in OPS) for start in signature.ops), signature.id
+        if signature.id in remedies | others:
+            assert signature.handled, signature.id
+        elif signature.handled:
+            assert signature.ops or signature.id in findings or is_a_refusal(signature), signature.id
+
+
+def is_a_refusal(signature):
+    messages = [text for each in KNOWN.symptoms if each.id in signature.symptoms for text in each.phrases]
+    return all(failures.classify(message) == "refusal" for message in messages)
+
+
 def test_every_signature_can_be_reached():
     examples = {each.id: " x ".join(literals(each.phrases[0])) for each in KNOWN.symptoms + KNOWN.clues}
-    examples |= {"zluda": "[ZLUDA]", "rocm": "torch 2.7.0+rocm6.3"}
+    examples |= {"zluda": "[ZLUDA]", "rocm": "torch 2.7.0+rocm6.3", "amd": "Radeon"}
     for signature in KNOWN.signatures:
         symptom = max(signature.symptoms, key=signature.symptoms.get)
         assert signature.id in ids("\n".join(examples[name] for name in [*signature.needs, symptom]))

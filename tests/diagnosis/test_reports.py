@@ -63,3 +63,32 @@ def test_the_fatal_error_is_found_among_harmless_ones():
 
 def test_a_later_error_does_not_hide_the_gpu_fault():
     assert first(sample("zluda-descriptor") + "subprocess.CalledProcessError: exit 1") == "zluda-descriptor"
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [
+        "/app/net.py:3: XcompatWarning: cuDNN refused conv2d in float16 on cuda:0 (input 1x4x9x9): {error}",
+        "xcompat: Convolution (conv2d): cuDNN fails ({error}). It now uses torch's own kernel.",
+    ],
+)
+def test_an_error_that_xcompat_got_past_is_not_blamed(ours):
+    error = "cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"
+    mentions = (ours.format(error=error) + "\n") * 4
+    assert ids(f"{mentions}RuntimeError: mat1 and mat2 shapes cannot be multiplied") == []
+    assert first(f"{mentions}RuntimeError: {error}\n{mentions}") == "cudnn-refused-call"
+
+
+@pytest.mark.parametrize(
+    ("machine", "frame", "expected"),
+    [
+        ("", 'torch/nn/modules/conv.py", line 543 in _conv_forward', "kernel-crash"),
+        ("", 'torch/cuda/__init__.py", line 412 in _lazy_init', "driver-aborts"),
+        ("", 'cv2/__init__.py", line 153 in bootstrap', None),
+        ("Radeon RX 6600", 'app/sampler.py", line 7 in step', "amd-native-crash"),
+        ("Radeon RX 6600", 'torch/storage.py", line 470 in __getitem__', None),
+    ],
+)
+def test_a_native_crash_is_blamed_only_where_the_log_points_at_the_gpu_stack(machine, frame, expected):
+    record = f'Fatal Python error: Segmentation fault\n\nStack (most recent call first):\n  File "/x/{frame}'
+    assert first(f"{machine}\n{record}") == expected

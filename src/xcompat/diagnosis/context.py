@@ -20,7 +20,10 @@ _VENDORS: tuple[tuple[Vendor, str], ...] = (
         "nvidia",
         r"geforce|nvidia(?:rtx|tesla|titan|quadro|[abhlt]\d)|teslat4|tesla[vpkm]\d|rtx[2-5]0\d0|sm_\d\d",
     ),
-    ("rocm", r"radeon|gfx(?:9|1[0-2])\d|miopen(?:status|\(hip|error)|rocblas|hsa_status|/dev/kfd|/opt/rocm"),
+    (
+        "rocm",
+        r"radeon|amdrx\d{3}|gfx(?:9|1[0-2])\d|miopen(?:status|\(hip|error)|rocblas|hsa_status|/dev/kfd|/opt/rocm",
+    ),
 )
 _SYSTEMS = (
     ("linux", r"file\"/|/(?:lib|lib64)/python3|platform:linux|system=linux"),
@@ -56,6 +59,8 @@ class Context:
     @property
     def clues(self) -> frozenset[str]:
         found: set[str | None] = {self.vendor, self.os}
+        if self.vendor in ("rocm", "zluda"):
+            found.add("amd")
         if self.torch:
             found.add("torch-2.5.0" if self.torch == "2.5.0" else "other-torch")
         if self.architecture and self.architecture.startswith("gfx"):

@@ -25,6 +25,7 @@ CONTEXT_CLUES = {
     "nvidia": "the GPU is NVIDIA's",
     "rocm": "torch runs on ROCm",
     "zluda": "torch runs on ZLUDA",
+    "amd": "the GPU is AMD's",
     "windows": "the system is Windows",
     "torch-2.5.0": "torch is 2.5.0",
     "other-torch": "torch is not 2.5.0",

@@ -33,12 +33,12 @@ def find_hits(page: Page) -> list[Hit]:
     """The first and the last few places of each symptom, in the log's order."""
     places: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
     for start, end, symptom in _most_specific(page):
-        places[symptom.id].append((start, end))
+        if not page.is_mere_mention(start):
+            places[symptom.id].append((start, end))
     hits = [
         Hit(symptom, start, end, _clues_around(page.folded, start, end))
         for symptom, spans in places.items()
         for start, end in {spans[0], *spans[-3:]}
-        if not page.is_source_code(start)
     ]
     return sorted(hits, key=lambda hit: (hit.start, hit.symptom))
 

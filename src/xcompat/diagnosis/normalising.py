@@ -36,6 +36,8 @@ _PREFIX = re.compile(
 _PROGRESS = re.compile(r"\d{1,3}%\|[^|]{0,200}\|\s*[\w./]{1,30} \[[^\]]{0,120}\]")
 _MARGIN = " \t\xa0|│║┃³º"
 _SOURCE_CODE = re.compile(r"""(?:raise [\w.]+\(|(?:el)?if .*["'].*:$|assert \w|\d+ {1,3}│)""")
+_OUR_OWN_WORDS = re.compile(r"^xcompat: |XcompatWarning: .{1,60} refused ")
+_LONGEST_MENTION = 600
 _NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 
 
@@ -79,9 +81,13 @@ class Page:
     def start_of(self, line: int) -> int:
         return self._starts[line]
 
-    def is_source_code(self, offset: int) -> bool:
-        """Tracebacks show code, and code can name errors that did not happen."""
-        return bool(_SOURCE_CODE.match(self.lines[self._line_at(offset)][:300]))
+    def is_mere_mention(self, offset: int) -> bool:
+        """Code in a traceback names errors that did not happen, and xcompat quotes those that it got past."""
+        number = self._line_at(offset)
+        line = self.lines[number][:400]
+        # In a log without line breaks, a later error is on the same line.
+        is_near_start = offset - self._starts[number] < _LONGEST_MENTION
+        return is_near_start and bool(_SOURCE_CODE.match(line) or _OUR_OWN_WORDS.search(line))
 
     def quote(self, start: int, end: int) -> list[str]:
         """The lines that hold folded[start:end]. A very long one is cut down to that part."""
