@@ -214,3 +214,19 @@ def test_what_the_app_leaves_running_can_still_print(python, tmp_path):
         time.sleep(0.05)
         write(tmp_path / "go")
         assert app.stderr.read() == b"still here"
+
+
+@posix
+@pytest.mark.parametrize("closed", [(0,), (1,), (2,), (0, 1, 2)])
+def test_closed_standard_streams_stay_closed(python, tmp_path, closed):
+    """Else what a library prints would land in whichever of our files took the stream's number."""
+    code = """if True:
+        import os, torch, stand_in
+        closed = [n for n in range(3) if not os.path.exists(f"/dev/fd/{n}")]
+        with open("seen", "w") as file:
+            print(closed, stand_in.startup.watch.thorough, file=file)
+        os._exit(7)
+    """
+    command = [*XCOMPAT, "run", "--", python, "-c", code]
+    done = subprocess.run(command, preexec_fn=lambda: list(map(os.close, closed)), timeout=60)
+    assert (done.returncode, (tmp_path / "seen").read_text()) == (7, f"{list(closed)} False\n")

@@ -23,7 +23,8 @@ if sys.argv[1] == "after":
 x, weight = torch.randn(2, 8, 16, 16, requires_grad=True), torch.randn(8, 8, 3, 3)
 y = torch.conv2d(x, weight)
 y.sum().backward()
-print(json.dumps((y - torch.conv2d(x.double(), weight.double())).abs().max().item()))
+error = (y - torch.conv2d(x.double(), weight.double())).abs().max().item()
+print(json.dumps(error))
 """
 # Starts the app, waits until its worker is inside the kernel that hangs, and kills the app alone.
 KILLER = """
@@ -37,6 +38,25 @@ worker = kernel32.OpenProcess(0x100000, False, int(open("hanging").read()))
 ended = [kernel32.WaitForSingleObject(worker, 0) == 0]
 app.kill()
 print(json.dumps([*ended, kernel32.WaitForSingleObject(worker, 10000) == 0]))
+"""
+# Starts the app as a daemon or a Windows shortcut does, with the hook that `xcompat install` uses.
+WITHOUT_STREAMS = """
+import os, subprocess, sys
+app = '''
+import runpy, sys
+streams = [sys.stdin, sys.stdout, sys.stderr]
+runpy.run_path("xcompat/launchers/boot/xcompat_boot.py")
+sys.argv[1:] = ["never"]
+error = runpy.run_path("app.py")["error"]
+with open("answer", "w") as file:
+    print(streams, error < 1e-3, file=file)
+'''
+if sys.platform == "win32":
+    pythonw = os.path.join(os.path.dirname(sys.executable), "pythonw.exe")
+    code = subprocess.call([pythonw, "-c", app], creationflags=subprocess.DETACHED_PROCESS)
+else:
+    code = subprocess.call([sys.executable, "-c", app], preexec_fn=lambda: os.closerange(0, 3))
+print(code)
 """
 NOTE_THE_HANG = """
 def _sleep(seconds, sleep=time.sleep):
@@ -76,6 +96,10 @@ class App:
         assert done.returncode == 0, done.stderr.decode(errors="replace")
         return json.loads(done.stdout)
 
+    def start_without_streams(self):
+        assert self.answer("-c", WITHOUT_STREAMS) == 0
+        return (self.folder / "answer").read_text().strip()
+
     def probe(self, *options):
         report = self.answer("-m", "xcompat", "probe", "--json", *options)
         results = {(each["op"], each["route"], each["dtype"]): each for each in report["results"]}
@@ -85,6 +109,7 @@ class App:
 def test_an_aborting_convolution_on_the_oldest_torch(tmp_path):
     app = App("old-torch", tmp_path, Fault(CONV, "abort"))
     assert app.run("app.py", "never").returncode == -6
+    assert app.start_without_streams() == "[None, None, None] True"
     report, results = app.probe()
     assert report["environment"]["torch"]["version"].startswith("2.1.2")
     assert results["conv2d", "onednn", "float32"]["status"] == "crash"
@@ -95,7 +120,9 @@ def test_an_aborting_convolution_on_the_oldest_torch(tmp_path):
 def test_an_abort_and_a_hang_on_windows(tmp_path):
     app = App("wine", tmp_path, Fault(CONV, "abort", "float32"), Fault("aten::topk", "hang", "float32"))
     assert app.run("app.py", "never").returncode != 0
-    report, results = app.probe("--timeout", "10")
+    app.environment["XCOMPAT_TIMEOUT"] = "10"
+    assert app.start_without_streams() == "[None, None, None] True"
+    report, results = app.probe()
     machine, crash = report["environment"], results["conv2d", "onednn", "float32"]
     assert (machine["os"], machine["python"][:4], machine["torch"]["version"][:5]) == (
         "windows",

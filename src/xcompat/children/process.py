@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
+from xcompat.children.descriptors import above_standard_streams
 from xcompat.children.inside import Message
 from xcompat.children.output import Output
 from xcompat.variables import users_environment
@@ -52,13 +53,7 @@ class Child:
             )
             self._job = Job(self._process.pid)
         else:
-            import fcntl
-
-            # In a daemon that has closed its standard streams, the pipe would take their numbers.
-            ends = os.pipe()
-            lifeline, held = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
-            for end in ends:
-                os.close(end)
+            lifeline, held = map(above_standard_streams, os.pipe())
             self._lifeline = os.fdopen(held, "wb")
             try:
                 self._process = subprocess.Popen(

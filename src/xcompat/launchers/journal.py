@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from xcompat.calls import Call
+from xcompat.children.descriptors import above_standard_streams
 from xcompat.launchers import witness
 from xcompat.launchers.arming import RUN_FOLDER
 from xcompat.records import to_json
@@ -62,7 +63,9 @@ class Journal:
 
     def _open(self) -> None:
         self.path = self._folder / f"{self._app}-{os.getpid()}-{os.urandom(4).hex()}{SUFFIX}"
-        self._descriptor = os.open(self.path, OPEN_FLAGS | os.O_CREAT | os.O_EXCL, 0o600)
+        self._descriptor = above_standard_streams(
+            os.open(self.path, OPEN_FLAGS | os.O_CREAT | os.O_EXCL, 0o600)
+        )
         try_lock(self._descriptor)
         header = {"pid": os.getpid(), "run": os.environ.get(RUN_FOLDER), "recording": bool(self._recorded)}
         self._header = json.dumps(header).encode() + b"\n"

@@ -25,6 +25,8 @@ def start(journal: os.PathLike[str]) -> int | None:
     import subprocess
     import warnings
 
+    from xcompat.children.descriptors import above_standard_streams
+
     command = [*bare_python(__file__), os.fspath(journal), str(os.getpid())]
     nothing, elsewhere = subprocess.DEVNULL, os.path.dirname(journal)
     with contextlib.suppress(OSError), warnings.catch_warnings():
@@ -33,7 +35,7 @@ def start(journal: os.PathLike[str]) -> int | None:
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | (0 if os.isatty(2) else subprocess.CREATE_NO_WINDOW)
             subprocess.Popen(command, stdin=nothing, stdout=nothing, cwd=elsewhere, creationflags=flags)
         else:
-            watched, lifeline = os.pipe()
+            watched, lifeline = map(above_standard_streams, os.pipe())
             with open(watched) as stdin:
                 subprocess.run(command, stdin=stdin, stdout=nothing, cwd=elsewhere, start_new_session=True)
             return lifeline
