@@ -312,6 +312,7 @@ def test_the_fingerprint_follows_the_stack(machine):
     hip = rocm(machine)
     seen = [machine.run("-c", script)]
     assert machine.run("-c", f"import ctypes\nctypes.CDLL({machine.named(hip)!a})\n{script}") == seen[0]
+    assert machine.run("-c", f"import sys\nsys.executable += '3'\n{script}") == seen[0]
     for change in (
         lambda: hip.write_bytes(b"another build"),
         lambda: add_driver(machine),

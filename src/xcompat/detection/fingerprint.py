@@ -91,8 +91,9 @@ def stack_fingerprint(root: str = "/") -> dict[str, str]:
     }
     version = places.read_text(os.path.join(torch, "version.py")) if torch else ""
     found = {
-        "python": f"{sys.version.split()[0]} {sys.executable}",
-        "torch": torch or "",
+        # One Python goes by several names: python, python3, pythonw.exe, Python.exe.
+        "python": f"{sys.version.split()[0]} {os.path.normcase(os.path.dirname(sys.executable))}",
+        "torch": os.path.normcase(torch or ""),
         "torch build": "; ".join(
             line for line in version.splitlines() if "=" in line and "__all__" not in line
         ),
