@@ -3,18 +3,25 @@
 import json
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from support.faults import CONV, Fault, broken
-from support.launching import write, xcompat
+from support.launching import run, site_of, write, xcompat
+
+from xcompat.launchers.installing import install
 
 pytestmark = pytest.mark.skipif(
     sys.platform == "win32" or not hasattr(torch.library, "get_kernel"),
     reason="needs POSIX exit codes, and a torch whose kernels can be broken at one shape",
 )
 APP = """
-import sys, torch
+import glob, runpy, sys
+
+for extension in glob.glob("custom_nodes/*/prestartup_script.py"):
+    runpy.run_path(extension)
+import torch
 
 for step in sys.argv[1:]:
     if step == "conv":
@@ -28,13 +35,27 @@ print("right")
 """
 
 
+def python_with_only_torch(folder):
+    """An app's own Python: this one's torch, without xcompat or what only xcompat needs."""
+    ours = ("xcompat", "cffi", "pycparser", "packaging", "platformdirs", "typer", "rich", "onnx", ".pth")
+    run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
+    python = folder / "bin" / "python"
+    site = site_of(python)
+    for package in Path(torch.__file__).parents[1].iterdir():
+        if not any(name in package.name for name in ours):
+            (site / package.name).symlink_to(package)
+    assert "No module named 'cffi'" in run(python, "-c", "import cffi").stderr
+    return python
+
+
 def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
     faults = Fault(CONV, "abort", shape=(2, 24, 37, 41)), Fault("aten::topk", "abort", shape=(3, 977))
     environment = broken(tmp_path, *faults)
     write(tmp_path / "app.py", APP)
+    python = python_with_only_torch(tmp_path / "venv")
 
     def start(*steps):
-        return xcompat("run", "--", sys.executable, "app.py", *steps, env=environment)
+        return xcompat("run", "--", python, "app.py", *steps, env=environment)
 
     named_by_the_journal = start("conv")
     assert named_by_the_journal.returncode == -signal.SIGABRT
@@ -48,6 +69,12 @@ def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
     cured = start("conv", "topk")
     assert (cured.returncode, cured.stdout) == (0, "right\n")
     assert cured.stderr.startswith("xcompat: cpu: 2 ops rerouted") and cured.stderr.count("\n") == 1
+
+    write(tmp_path / "main.py")
+    write(tmp_path / "comfy" / "ops.py")
+    install(tmp_path)
+    hooked = run(python, "app.py", "conv", "topk", env=environment)
+    assert (hooked.returncode, hooked.stdout, hooked.stderr) == (0, "right\n", cured.stderr)
 
     ids = {
         rule["call"]["op"]: rule["id"] for rule in json.loads(xcompat("learned", "--json").stdout)["rules"]
