@@ -88,7 +88,8 @@ def _with_backward(name: str, words: str, *routes: Route) -> list[Op]:
     return [Op(name, name, words, routes), Op(backward, backward, f"{words}'s gradient", routes, name)]
 
 
-_FUSED_ATTENTION = [Route(name, builtin=True) for name in ("cudnn", "flash", "efficient")]
+FUSED_ATTENTION = ("cudnn", "flash", "efficient")
+_FUSED_ATTENTION = [Route(name, builtin=True) for name in FUSED_ATTENTION]
 OPS = {
     op.name: op
     for op in (

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from xcompat.catalog import LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
+from xcompat.catalog import FUSED_ATTENTION, LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
 from xcompat.detection.model import Device
 from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
@@ -17,7 +17,6 @@ from xcompat.text import listing
 
 Subject = tuple[str, str, str]
 """device, op, dtype"""
-_FUSED = ("cudnn", "flash", "efficient")
 
 
 def decide(
@@ -100,7 +99,12 @@ def _decision(
         return None
     if faults:
         return Decision(*subject, avoid, routes, listing(reasons))
-    if op.startswith("sdpa") and runtime != "cpu" and "math" in routes and not set(routes) & set(_FUSED):
+    if (
+        op.startswith("sdpa")
+        and runtime != "cpu"
+        and "math" in routes
+        and not set(routes) & set(FUSED_ATTENTION)
+    ):
         unsure = any(each.status == "inconclusive" for each in results)
         reason = "this card has no fast attention, and math attention needs much memory"
         return None if unsure else Decision(*subject, (), routes, reason)
@@ -135,7 +139,7 @@ def _flags(results: Sequence[Result], overrides: Collection[Decision], runtime: 
     """A flag is exactly the remedy where nothing that it governs works."""
     library = LIBRARY_ROUTES[runtime]
     switches = {"onednn.enabled" if runtime == "cpu" else "cudnn.enabled": (library, False)}
-    switches |= {f"sdpa.{route}": (route, True) for route in _FUSED}
+    switches |= {f"sdpa.{route}": (route, True) for route in FUSED_ATTENTION}
     for name, (route, attention) in switches.items():
         governed = [
             each for each in results if each.route == route and each.op.startswith("sdpa") == attention

@@ -49,7 +49,7 @@ def _kernel(original: private.Kernel, transposed: bool, router: Router, rules: R
         finally:
             _rerouting.active = False
 
-    return kernel
+    return private.hidden_from_compiler(kernel)
 
 
 def _bans_cudnn(decision: Decision) -> bool:

@@ -32,6 +32,11 @@ class Flags:
         for name, value in (self._held | self._wanted).items():
             self._set(name, value)
 
+    @property
+    def are_held(self) -> bool:
+        """Whether a flag of the convolution library must be put back before any call."""
+        return any(name.startswith(("cudnn.", "onednn.")) for name in self._held)
+
     def upholding(self, decisions: list[Decision]) -> set[str] | None:
         """The flags, now off, that keep attention off all that `decisions` avoid. None if flags do not suffice."""
         names = {f"sdpa.{route}" for each in decisions for route in each.avoid}

@@ -69,6 +69,8 @@ class Installation:
         thorough = self._watch is not None and self._watch.thorough
         if not self._light or thorough or not tripwires.can_stand_in(router.operation.function):
             return False
+        if self._flags.are_held and router.operation.function == "aten::_convolution":
+            return False
         binding = self._rules.binding(router.operation.ops)
         switched_off = self._flags.upholding(binding)
         if switched_off is None and not direct.upholds(binding):

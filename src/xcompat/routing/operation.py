@@ -12,11 +12,14 @@ from xcompat.calls import Call, TensorSpec
 from xcompat.catalog import LIBRARY_ROUTES
 from xcompat.routing import private
 
+Values = tuple[Any, ...]
+"""The arguments of an op that needs no named tuple of its own."""
 Args = TypeVar("Args", bound=tuple[Any, ...])
 HALF_TYPES = (torch.float16, torch.bfloat16)
 GRID_LIMIT = 65535
 INDEX_LIMIT = 2**31 - 1
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+_AUTOCAST_TYPES = (torch.float32, *HALF_TYPES)
 
 
 class Guard(NamedTuple):
@@ -72,6 +75,8 @@ class Operation(Generic[Args]):
     guards: ClassVar[tuple[Guard, ...]] = ()
     may_refuse: ClassVar[bool] = False
     """A library behind it may refuse a call that the probe never saw, so it is always intercepted."""
+    above_autocast: ClassVar[bool] = False
+    """Autocast acts only on this op's parts, so its operands arrive uncast."""
     ambient: ClassVar[tuple[str, ...]] = ()
     """Arguments that repeat global flags and so do not describe the call."""
 
@@ -84,6 +89,7 @@ class Operation(Generic[Args]):
         self._current = private.current_kernel(function, device_type)
         self.original = self._current or self.original_on_old_torch
         on_rocm = torch.version.hip is not None and torch.version.cuda is None
+        self.autocast_dtype = private.autocast_reader(device_type)
         self.switches = private.library_switch(device_type)
         """Reads all process-wide state that `taken` depends on."""
         self.library = LIBRARY_ROUTES["cpu" if device_type == "cpu" else "rocm" if on_rocm else "cuda"]
@@ -158,12 +164,24 @@ class Operation(Generic[Args]):
     def prepared(self, route: str, like: Args) -> private.Kernel:
         """A kernel that runs calls with the key of `like` on `route`. It must not keep their tensors alive."""
         run = self._runner(route, like)
+        return lambda *args, **kwargs: self.without_autocast(run, self.parse(args, kwargs))
 
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            with private.no_autocast():
-                return run(self.parse(args, kwargs))
+    def autocast(self, values: Any, cast: Callable[[Tensor, torch.dtype], Tensor] = Tensor.to) -> Any:
+        """The operands as autocast would make them."""
+        dtype = self.autocast_dtype()
+        if dtype is None:
+            return values
+        return map_tensors(lambda each: cast(each, dtype) if each.dtype in _AUTOCAST_TYPES else each, values)
 
-        return kernel
+    def without_autocast(self, run: Callable[[Args], Any], args: Args) -> Any:
+        """A route gets its operands cast, and then picks its own precision."""
+        args = self.make(self.autocast(args)) if self.above_autocast else args
+        with private.no_autocast():
+            return run(args)
+
+    def is_switched_on(self, route: str) -> bool:
+        """False if the app has asked torch to leave this route out."""
+        return True
 
     def _runner(self, route: str, like: Args) -> Callable[[Args], Any]:
         taken = self.taken(like)

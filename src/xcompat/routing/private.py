@@ -116,6 +116,15 @@ def run_while_compiling(function: Callable[[], None]) -> Callable[[], None]:
     return function
 
 
+def hidden_from_compiler(kernel: Kernel) -> Kernel:
+    """After a graph break torch.compile would take the kernel, and all that it calls, for the app's code."""
+    with contextlib.suppress(AttributeError, TypeError):
+        frames = _C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
+    return kernel
+
+
 def is_transformed() -> bool:
     """Whether TorchScript is tracing, or torch.func is at work."""
     return bool(_C._get_tracing_state() or _C._are_functorch_transforms_active())
@@ -123,7 +132,9 @@ def is_transformed() -> bool:
 
 def has_memory(tensor: Tensor) -> bool:
     """False for the stand-ins that torch.compile traces with, and for other wrappers."""
-    return type(tensor) in PLAIN_TYPES and not _TORCH._is_functional_tensor(tensor)
+    return (
+        type(tensor) in PLAIN_TYPES and _C._has_storage(tensor) and not _TORCH._is_functional_tensor(tensor)
+    )
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -203,8 +214,20 @@ _FLAGS = {
 
 
 def library_switch(device_type: str) -> Callable[[], object]:
-    read: Callable[[], object] = _C._get_mkldnn_enabled if device_type == "cpu" else _C._get_cudnn_enabled
+    if device_type == "cpu":  # With one thread, torch leaves oneDNN out for more calls.
+        return lambda: (_C._get_mkldnn_enabled(), torch.get_num_threads() > 1)
+    read: Callable[[], object] = _C._get_cudnn_enabled
     return read
+
+
+def autocast_reader(device_type: str) -> Callable[[], torch.dtype | None]:
+    """Gives the type that autocast casts to, or None while it is off."""
+    if hasattr(torch, "get_autocast_dtype"):
+        is_on, dtype = torch.is_autocast_enabled, torch.get_autocast_dtype
+        return lambda: dtype(device_type) if is_on(device_type) else None
+    if device_type == "cpu":
+        return lambda: torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    return lambda: torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
 
 
 def attention_switches() -> Callable[[], object]:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 
 from xcompat import failures
-from xcompat.routing import private
 from xcompat.routing.operation import Operation, tensors_in
 
 _SHRINKING_BUDGETS = (128 << 20, 16 << 20, 2 << 20)
@@ -25,11 +24,9 @@ class Setback(NamedTuple):
     lacks_memory: bool
 
 
-def is_recoverable(error: RuntimeError) -> bool:
-    return failures.classify(str(error)) in ("memory", "refusal")
-
-
-def _can_retry(device: torch.device) -> bool:
+def may_retry(error: RuntimeError, device: torch.device) -> bool:
+    if failures.classify(str(error)) not in ("memory", "refusal"):
+        return False
     if device.type != "cuda":
         return True
     try:
@@ -60,7 +57,7 @@ def _tried(action: Callable[[], Any], args: Any) -> Any:
     try:
         return action()
     except RuntimeError as error:
-        if not is_recoverable(error) or not _can_retry(device):
+        if not may_retry(error, device):
             raise
         error.__traceback__ = None  # Its frames hold the tensors that the next try needs room for.
         failure = error
@@ -69,37 +66,34 @@ def _tried(action: Callable[[], Any], args: Any) -> Any:
     return Setback(failure, _lacks_memory(failure, args))
 
 
-def _without_autocast(run: Callable[..., Any], *args: Any) -> Any:
-    """The operands are already cast, and a route picks its own precision."""
-    with private.no_autocast():
-        return run(*args)
-
-
 def attempt(operation: Operation[Any], route: str, args: Any, taken: str, is_stock: bool) -> Any:
     """The route's result, made in pieces if memory is short, or a Setback."""
-    whole = (
-        partial(operation.stock, args)
-        if is_stock
-        else partial(_without_autocast, operation.run, route, args, taken)
-    )
+
+    def by(run: Callable[..., Any]) -> Callable[[], Any]:
+        return partial(operation.without_autocast, lambda cast: run(route, cast, taken), args)
+
+    whole = partial(operation.stock, args) if is_stock else by(operation.run)
     outcome = _tried(whole, args)
     if isinstance(outcome, Setback) and args[0].is_cuda:
         outcome = _tried(whole, args)  # The cached blocks are released now.
     for budget in _SHRINKING_BUDGETS:
         if not isinstance(outcome, Setback) or not outcome.lacks_memory:
             break
-        smaller = _tried(partial(_without_autocast, operation.run_within, budget, route, args, taken), args)
+        smaller = _tried(by(partial(operation.run_within, budget)), args)
         if smaller is None:
             break
         outcome = smaller
     return outcome
 
 
-def final_error(setbacks: list[Setback]) -> RuntimeError:
+def final_error(setbacks: list[Setback], device: torch.device) -> RuntimeError:
     """What the app sees when no route could run the call."""
     short = [setback.error for setback in setbacks if setback.lacks_memory]
     honest = [error for error in short if isinstance(error, torch.cuda.OutOfMemoryError)]
     if honest or not short:
         # A copy: the router's frame holds the original, and that cycle would keep the app's tensors alive.
         return copy.copy(honest[0] if honest else setbacks[0].error)
-    return torch.cuda.OutOfMemoryError(f"CUDA out of memory. No route fits: {failures.first_line(short[0])}")
+    where = device.type.upper()
+    return torch.cuda.OutOfMemoryError(
+        f"{where} out of memory. No route fits: {failures.first_line(short[0])}"
+    )

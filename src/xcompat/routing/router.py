@@ -19,7 +19,7 @@ from xcompat.routing.flags import Flags
 from xcompat.routing.operation import Guard, Operation, dtype_name, tensors_in
 from xcompat.routing.rules import Rule, Rules
 
-_REMEMBERED_SIGNATURES = 8192
+REMEMBERED_SIGNATURES = 8192
 _ALWAYS = object()
 
 
@@ -73,12 +73,12 @@ class Router:
                 try:
                     return shortcut.run(*args, **kwargs)
                 except RuntimeError as error:
-                    if not recovery.is_recoverable(error):
+                    if not recovery.may_retry(error, args[0].device):
                         raise
                 shortcuts.pop(key, None)
             return self.dispatch(self.operation.parse(args, kwargs), key)
 
-        return kernel
+        return private.hidden_from_compiler(kernel)
 
     def is_harmless(self, key: Hashable) -> bool:
         """Whether such a call has gone straight to torch, and may do so while no faulty route is switched on."""
@@ -89,8 +89,11 @@ class Router:
 
     def run_if_harmless(self, args: Any, run: Callable[[], Any]) -> Any:
         """For a caller above the dispatcher: the result of `run`, or None if the call needs the router."""
-        plans = None if self._flags.hold() else self._plan_all([args], None)
-        if plans is None or plans[0].guarded or plans[0].rule.decided or plans[0].call is None:
+        self._flags.hold()
+        plans = self._plan_all([args], None)
+        if plans is None:
+            return run()
+        if plans[0].guarded or plans[0].rule.decided or plans[0].call is None:
             return None
         if self._watch is None:
             return run()
@@ -102,7 +105,9 @@ class Router:
 
     def dispatch(self, args: Any, key: Hashable = None) -> Any:
         operation = self.operation
-        if self._flags.hold():
+        if (
+            not private.is_traced(args[0]) and self._flags.hold()
+        ):  # torch.export lowers flags while it traces.
             args, key = operation.with_current_flags(args), None
         parts = operation.parts(args)
         plans = self._plans.get(key)
@@ -118,6 +123,7 @@ class Router:
         if key is not None and not thorough and switches == operation.switches():
             if all(outcome.is_stock for outcome in outcomes):
                 depends = any(plan.rule.decided or plan.guarded or plan.refused for plan in plans)
+                depends |= self._flags.are_held
                 self._shortcuts[key] = Shortcut(switches if depends else _ALWAYS, operation.original)
             elif len(outcomes) == 1 and outcomes[0].route:
                 self._shortcuts[key] = Shortcut(switches, operation.prepared(outcomes[0].route, args))
@@ -125,7 +131,7 @@ class Router:
 
     def _plan_all(self, parts: list[Any], key: Hashable) -> list[Plan] | None:
         """None for a call that is left to torch: an invalid one, or one on a device that was not probed."""
-        if len(self._plans) + len(self._refused) > _REMEMBERED_SIGNATURES:
+        if len(self._plans) + len(self._refused) > REMEMBERED_SIGNATURES:
             for memory in (self._plans, self._shortcuts, self._refused):
                 memory.clear()
         try:
@@ -144,7 +150,8 @@ class Router:
         symbolic = not all(type(size) is int for each in tensors_in(args) for size in each.shape)
         call = None if symbolic else operation.describe(args)
         rule = self._rules.rule(device, op, dtype, call)
-        banned = rule.avoid.difference(rule.routes)
+        binding = rule.untuned or rule
+        banned = binding.avoid.difference(binding.routes)
         routes = [(guard, self._rules.guarded_routes(device, guard.id)) for guard in operation.guards]
         guards = tuple(pair for pair in routes if not banned.issuperset(pair[1]))
         guarded = any(guard.applies(args) for guard, _ in guards)
@@ -166,6 +173,8 @@ class Router:
 
     def _candidates(self, args: Any, plan: Plan, taken: str) -> Iterator[str]:
         rule = plan.rule
+        if rule.untuned is not None and not self.operation.is_switched_on(rule.routes[0]):
+            rule = rule.untuned  # The app may have its reasons, such as a second derivative.
         routes = list(rule.routes) if taken in rule.avoid else [taken, *rule.routes]
         if rule.decided and not rule.chosen:
             routes = self.operation.ranked(routes, args)
@@ -190,7 +199,7 @@ class Router:
                 return Outcome(outcome, is_stock, None if setbacks else route)
             setbacks[route] = outcome
         if setbacks:
-            raise recovery.final_error(list(setbacks.values()))
+            raise recovery.final_error(list(setbacks.values()), args[0].device)
         return Outcome(operation.stock(args))
 
     def _rewritten(self, plan: Plan, applied: frozenset[str], args: Any) -> Any:

@@ -20,6 +20,8 @@ class Rule(NamedTuple):
     decided: bool
     chosen: bool = False
     """A user or a measurement put `routes` in this order."""
+    untuned: Rule | None = None
+    """Of a tuned rule: what holds without the measurement."""
 
 
 class Rules:
@@ -50,12 +52,20 @@ class Rules:
         if any(decision.only for decision in decisions):
             names = (None,) if call is None else (None, call.signature(), call.size_class())
             decisions = [decision for decision in decisions if decision.only in names]
-        if not decisions:
-            return Rule(frozenset(), self._verified.get(device, {}).get(f"{op} {dtype}", ()), False)
-        first = decisions[0]
-        if first.source == "user":
-            return Rule(frozenset(first.avoid), first.routes, bool(first.avoid), True)
-        # A tuned choice only orders the routes; a fault rules one out whatever else was decided.
-        faulty = {route for each in decisions if each.source != "tuned" for route in each.avoid}
-        routes = tuple(route for route in first.routes if route not in faulty)
-        return Rule(frozenset(faulty.union(first.avoid)), routes, True, first.source == "tuned")
+        return _combined(decisions, self._verified.get(device, {}).get(f"{op} {dtype}", ()))
+
+
+def _combined(decisions: list[Decision], verified: tuple[str, ...]) -> Rule:
+    if not decisions:
+        return Rule(frozenset(), verified, False)
+    first = decisions[0]
+    if first.source == "user":
+        return Rule(frozenset(first.avoid), first.routes, bool(first.avoid), True)
+    # A tuned choice only orders the routes; a fault rules one out whatever else was decided.
+    faults = [each for each in decisions if each.source != "tuned"]
+    faulty = {route for each in faults for route in each.avoid}
+    routes = tuple(route for route in first.routes if route not in faulty)
+    if first.source != "tuned":
+        return Rule(frozenset(faulty), routes, True)
+    untuned = _combined(faults, verified)
+    return Rule(frozenset(faulty.union(first.avoid)), routes, True, True, untuned) if routes else untuned

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import numbers
 import pkgutil
 import threading
 from collections.abc import Callable, Hashable
@@ -18,18 +19,24 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import has_torch_function_unary as is_overridden
 
 from xcompat.routing import private, recovery
-from xcompat.routing.kernels.attention import ALIGNMENT, describe_mask
-from xcompat.routing.operation import map_tensors, tensors_in
-from xcompat.routing.router import Router
+from xcompat.routing.operation import tensors_in
+from xcompat.routing.router import REMEMBERED_SIGNATURES, Router
 
 _CONVOLUTIONS = tuple(f"conv{kind}{dims}d" for kind in ("", "_transpose") for dims in (1, 2, 3))
 NAMES = {
     "aten::_convolution": _CONVOLUTIONS,
     "aten::scaled_dot_product_attention": ("scaled_dot_product_attention",),
 }
-_REMEMBERED = 8192
+_NUMBER = (numbers.Real, Tensor)
+_ATTENTION_OPTIONS: dict[str, Any] = {
+    "dropout_p": _NUMBER,
+    "is_causal": bool,
+    "scale": (*_NUMBER, type(None)),
+    "enable_gqa": bool,
+}
 
 
 def can_stand_in(function: str) -> bool:
@@ -49,6 +56,9 @@ class _Alias(functools.partial[Any]):
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
+
+    def __get__(self, *_: object) -> _Alias:
+        return self  # Like a builtin, it does not bind as a method.
 
     def __reduce__(self) -> Any:
         return pkgutil.resolve_name, (f"torch.nn.functional:{self.__name__}",)
@@ -91,9 +101,11 @@ class Tripwires:
     def _is_ours(self, operands: Any) -> bool:
         """Whether a call can be judged from here. If it needs the dispatcher's kernel, that is now in place."""
         tensors = list(tensors_in(operands))
-        if not all(map(private.has_memory, tensors)):
+        if not all(map(private.has_memory, tensors)) or any(map(is_overridden, tensors)):
             self.trip()
-            if not any(map(private.is_traced, tensors)):  # A subclass may compare functions by identity.
+            if not any(
+                map(private.is_traced, tensors)
+            ):  # A subclass or a mode may compare functions by identity.
                 self._restore_names()
         if (
             self._tripped
@@ -104,21 +116,6 @@ class Tripwires:
         if private.is_transformed() or any(each.is_nested for each in tensors):
             self.trip()
         return not self._tripped
-
-    def _autocast_dtype(self) -> torch.dtype | None:
-        return (
-            torch.get_autocast_dtype(self._device_type)
-            if torch.is_autocast_enabled(self._device_type)
-            else None
-        )
-
-    def _cast(self, values: Any, cast: Callable[[Tensor, torch.dtype], Tensor]) -> Any:
-        """As autocast would, further down."""
-        dtype = self._autocast_dtype()
-        if dtype is None:
-            return values
-        eligible = (torch.float32, torch.float16, torch.bfloat16)
-        return map_tensors(lambda each: cast(each, dtype) if each.dtype in eligible else each, values)
 
     def _describe_convolution(
         self, name: str, input: Tensor, weight: Tensor, *args: Any, **kwargs: Any
@@ -136,7 +133,7 @@ class Tripwires:
             reach = zip(weight.shape[2:], each("dilation", 1), strict=False)
             given["padding"] = [(size - 1) * gap // 2 * (given["padding"] == "same") for size, gap in reach]
         operands = input if input.dim() > dims + 1 else input[None], weight, given.get("bias")
-        operands = self._cast(
+        operands = self._router.operation.autocast(
             operands, lambda tensor, dtype: tensor.new_empty((), dtype=dtype).expand(tensor.shape)
         )
         geometry = (
@@ -155,9 +152,10 @@ class Tripwires:
             torch.compiler.is_dynamo_compiling,
             private.run_while_compiling(lambda: self.trip()),
         )
+        autocast_dtype = self._router.operation.autocast_dtype
 
-        def first_of_its_shape(*args: Any, **kwargs: Any) -> Any:
-            if not self._is_ours((*args, *kwargs.values())):
+        def first_of_its_kind(brief: Hashable, *args: Any, **kwargs: Any) -> Any:
+            if not self._is_ours(args[:3]):
                 return original(*args, **kwargs)
             try:
                 conv = self._describe_convolution(original.__name__, *args, **kwargs)
@@ -167,26 +165,41 @@ class Tripwires:
             if output is None:
                 self.trip()
                 return original(*args, **kwargs)
-            _remember(harmless, (args[0].shape, args[1].shape))
+            _remember(harmless, brief)
             return output
 
-        def convolution(input: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
+        def convolution(input: Any, weight: Any, bias: Any = None, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 trip()
-                return original(input, weight, *args, **kwargs)
+                return original(input, weight, bias, *args, **kwargs)
+            brief, known, was_tripped = None, False, self._tripped
+            if type(input) is Tensor and type(weight) in private.PLAIN_TYPES and not is_overridden(input):
+                try:
+                    geometry = str((args, kwargs)) if kwargs or list in map(type, args) else args
+                    brief = (
+                        input.shape,
+                        weight.shape,
+                        input.dtype,
+                        input.get_device(),
+                        geometry,
+                        autocast_dtype(),
+                    )
+                    known = brief in harmless
+                except (RuntimeError, TypeError):  # Nested tensors have no shape, and arrays no hash.
+                    brief = None
             try:
-                if (
-                    type(input) is Tensor
-                    and type(weight) in private.PLAIN_TYPES
-                    and (input.shape, weight.shape) in harmless
-                ):
-                    return original(input, weight, *args, **kwargs)
-                return first_of_its_shape(input, weight, *args, **kwargs)
+                if known:
+                    return original(input, weight, bias, *args, **kwargs)
+                return first_of_its_kind(brief, input, weight, bias, *args, **kwargs)
             except RuntimeError as error:
-                if self._tripped or not recovery.is_recoverable(error):
+                if (
+                    was_tripped
+                    or not isinstance(input, Tensor)
+                    or not recovery.may_retry(error, input.device)
+                ):
                     raise
             self.trip()
-            return original(input, weight, *args, **kwargs)
+            return original(input, weight, bias, *args, **kwargs)
 
         return convolution
 
@@ -197,17 +210,16 @@ class Tripwires:
             private.run_while_compiling(lambda: self.trip()),
         )
         operation = self._router.operation
-        names = {parameter.name for parameter in operation.parameters[4:]}
+        key_of, autocast_dtype = operation.key, operation.autocast_dtype
 
         def through_the_router(brief: Hashable, operands: tuple[Any, ...], args: Any, options: Any) -> Any:
             """Attention is made of other ops, so the router works on this side of autograd too."""
-            well_called = all(isinstance(each, Tensor) for each in operands[:3]) and names.issuperset(options)
-            if not self._is_ours(operands) or not well_called or len(args) > 2:
+            if not self._is_ours(operands) or not self._is_well_formed(operands, args, options):
                 return original(*operands, *args, **options)
-            operands = self._cast(operands, Tensor.to)
+            operands = operation.autocast(operands)
             with private.no_autocast():
                 output = self._kernel(*operands, *args, **options)
-            if brief is not None and self._router.is_harmless(operation.key(*operands, *args, **options)):
+            if self._router.is_harmless(key_of(*operands, *args, **options)):
                 _remember(harmless, brief)
             return output
 
@@ -217,28 +229,46 @@ class Tripwires:
             if is_compiling():
                 trip()
                 return original(query, key, value, attn_mask, *args, **options)
-            brief = None
             try:
-                plain_mask = attn_mask is None or type(attn_mask) is Tensor
-                if plain_mask and type(query) is type(key) is type(value) is Tensor:
-                    brief = (
-                        query.shape, key.shape, query.stride(), key.stride(), value.stride(), query.dtype,
-                        (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT, options.get("scale"),
-                        query.requires_grad or key.requires_grad or value.requires_grad,
-                        attn_mask is not None and describe_mask(attn_mask),
-                    )  # fmt: skip
-                    if brief in harmless:
-                        return original(query, key, value, attn_mask, *args, **options)
-            except RuntimeError as error:  # Nested and batched tensors have no strides or no memory.
-                if brief is not None and not recovery.is_recoverable(error):
-                    raise
-                harmless.discard(brief)
+                described = (
+                    None if is_overridden(query) else key_of(query, key, value, attn_mask, *args, **options)
+                )
+                brief = described and (described, autocast_dtype())
+                known = brief in harmless
+            except (RuntimeError, TypeError):  # Nested and batched tensors have no strides or no memory.
+                brief, known = None, False
+            if known:
+                try:
+                    return original(query, key, value, attn_mask, *args, **options)
+                except RuntimeError as error:
+                    if not recovery.may_retry(error, query.device):
+                        raise
+                    harmless.discard(brief)
             return through_the_router(brief, (query, key, value, attn_mask), args, options)
 
         return attention
 
+    def _is_well_formed(
+        self, operands: tuple[Any, ...], args: tuple[Any, ...], options: dict[str, Any]
+    ) -> bool:
+        """Whether torch's parser, which the router does not pass through, would take the call."""
+        parameters = self._router.operation.parameters[4:]
+        positional = dict(
+            zip((each.name for each in parameters if not each.keyword_only), args, strict=False)
+        )
+        if len(positional) < len(args) or positional.keys() & options.keys():
+            return False
+        given = positional | options
+        return (
+            all(isinstance(each, Tensor) for each in operands[:3])
+            and isinstance(operands[3], Tensor | None)
+            and {each.name for each in parameters}.issuperset(given)
+            and all(isinstance(value, _ATTENTION_OPTIONS.get(name, object)) for name, value in given.items())
+        )
+
 
 def _remember(harmless: set[Hashable], key: Hashable) -> None:
-    if len(harmless) > _REMEMBERED:
+    if len(harmless) > REMEMBERED_SIGNATURES:
         harmless.clear()
-    harmless.add(key)
+    if key is not None:
+        harmless.add(key)

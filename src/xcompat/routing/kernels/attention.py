@@ -121,8 +121,17 @@ def without_groups(call: Attention) -> Attention:
     return call._replace(key=key, value=value, gqa=False)
 
 
+def has_heads_inside(tensor: Tensor) -> bool:
+    """Whether it is a transposed view of (batch, length, heads, size). Fused results follow the query in this."""
+    return tensor.dim() == 4 and 0 < tensor.stride(1) < tensor.stride(2)
+
+
 def realigned(tensor: Tensor) -> Tensor:
-    return fresh_copy(tensor) if is_misaligned(tensor) else tensor
+    if not is_misaligned(tensor):
+        return tensor
+    return (
+        fresh_copy(tensor.transpose(1, 2)).transpose(1, 2) if has_heads_inside(tensor) else fresh_copy(tensor)
+    )
 
 
 def _padded_head(tensor: Tensor) -> Tensor:
@@ -164,7 +173,8 @@ def narrowed(call: Attention, axis: int, start: int, size: int) -> Attention:
 
 
 def in_batches(call: Attention, axis: int, limit: int, run: RunAttention) -> Tensor:
-    length = call.scores_shape[axis]
+    shape = call.scores_shape
+    length = shape[axis] if len(shape) >= -axis else 1
     if length <= limit:
         return run(call)
     call = without_groups(call) if axis == _HEADS else call

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xcompat.catalog import FUSED_ATTENTION
 from xcompat.routing import private
 from xcompat.routing.kernels import attention as kernels
 from xcompat.routing.kernels.attention import ALIGNMENT, Attention
 from xcompat.routing.operation import HALF_TYPES, Operation, needs_grad
 from xcompat.routing.ops.attention_guards import GUARDS
 
-_FUSED = ("cudnn", "flash", "efficient")
 _UNFUSED = {"chunked": kernels.plain, "math": kernels.on_math_backend}
 _BYTES_PER_SCORE = 16
 """Scores, masked scores and weights in float32, and the mask."""
@@ -81,7 +81,7 @@ class AttentionOperation(Operation[Attention]):
         return str(self.apply(self._choose, args))
 
     def accepts(self, route: str, args: Attention) -> bool:
-        if route in _FUSED:
+        if route in FUSED_ATTENTION:
             return self._suits_fused(route, args)
         return route in _UNFUSED or super().accepts(route, args)
 
@@ -109,7 +109,7 @@ class AttentionOperation(Operation[Attention]):
         return head <= 128 and key.shape[-2] > 1 and query.shape[-2] > 1 and not args.dropout
 
     def offers(self, route: str, args: Attention) -> bool:
-        if route in _FUSED and self.device_type != "cpu":
+        if route in FUSED_ATTENTION and self.device_type != "cpu":
             offered = private.gpu_offers_attention(route, *args[:6], args.gqa)
             if offered is not None:
                 return offered
@@ -125,8 +125,16 @@ class AttentionOperation(Operation[Attention]):
         if self.is_stock(route, args, taken):
             return self.stock(args)
         if route in _UNFUSED:
-            return kernels.in_chunks(args, _UNFUSED[route], SCORES_AT_ONCE)
-        return kernels.on_fused_backend(route, args) if route in _FUSED else super().run(route, args, taken)
+            return self.run_within(SCORES_AT_ONCE * _BYTES_PER_SCORE, route, args, taken)
+        output = (
+            kernels.on_fused_backend(route, args)
+            if route in FUSED_ATTENTION
+            else super().run(route, args, taken)
+        )
+        return _laid_out(output, args.query, taken)
+
+    def is_switched_on(self, route: str) -> bool:
+        return private.get_flag(f"sdpa.{route if route in FUSED_ATTENTION else 'math'}")
 
     def is_stock(self, route: str, args: Attention, taken: str) -> bool:
         return route == taken and (route != "math" or math.prod(args.scores_shape) <= SCORES_AT_ONCE)
@@ -134,4 +142,16 @@ class AttentionOperation(Operation[Attention]):
     def run_within(self, budget: int, route: str, args: Attention, taken: str) -> Any:
         if route not in _UNFUSED:
             return None
-        return kernels.in_chunks(args, _UNFUSED[route], budget // _BYTES_PER_SCORE)
+        output = kernels.in_chunks(args, _UNFUSED[route], budget // _BYTES_PER_SCORE)
+        return _laid_out(output, args.query, taken)
+
+
+def _laid_out(output: Tensor, query: Tensor, taken: str) -> Tensor:
+    """As torch's own choice would have laid it out, since apps call `view` on the result."""
+    if (
+        taken in FUSED_ATTENTION
+        and output.dim() == 4
+        and (taken == "efficient" or kernels.has_heads_inside(query))
+    ):
+        return output.transpose(1, 2).contiguous().transpose(1, 2)
+    return output.contiguous()

@@ -11,10 +11,9 @@ from xcompat.calls import Call
 from xcompat.routing import private
 from xcompat.routing.kernels import attention as kernels
 from xcompat.routing.kernels.attention import Attention
-from xcompat.routing.operation import Operation
+from xcompat.routing.operation import Operation, Values
 from xcompat.routing.ops.attention import SCORES_AT_ONCE, AttentionOperation
 
-Args = tuple[Any, ...]
 _BACKENDS = {
     "aten::_scaled_dot_product_cudnn_attention_backward": "cudnn",
     "aten::_scaled_dot_product_flash_attention_backward": "flash",
@@ -23,7 +22,7 @@ _BACKENDS = {
 }
 
 
-class AttentionBackward(Operation[Args]):
+class AttentionBackward(Operation[Values]):
     functions = tuple(_BACKENDS) if private.CAN_WRAP_KERNELS else ()
     ops = ("sdpa_backward",)
     may_refuse = True
@@ -32,10 +31,10 @@ class AttentionBackward(Operation[Args]):
         super().__init__(function, device_type)
         self._forward = AttentionOperation(AttentionOperation.functions[0], device_type)
 
-    def _named(self, args: Args) -> dict[str, Any]:
+    def _named(self, args: Values) -> dict[str, Any]:
         return {parameter.name: value for parameter, value in zip(self.parameters, args, strict=True)}
 
-    def _attention(self, args: Args) -> Attention:
+    def _attention(self, args: Values) -> Attention:
         named = self._named(args)
         query, key, value = args[1:4]
         mask, grouped = named.get("attn_bias", named.get("attn_mask")), query.shape[1] != key.shape[1]
@@ -43,25 +42,25 @@ class AttentionBackward(Operation[Args]):
             query, key, value, mask, named["dropout_p"], named["is_causal"], named["scale"], grouped
         )
 
-    def is_valid(self, args: Args) -> bool:
+    def is_valid(self, args: Values) -> bool:
         return bool(args[0] is not None and args[1].dim() == 4)
 
-    def taken(self, args: Args) -> str:
+    def taken(self, args: Values) -> str:
         return _BACKENDS[self.function]
 
-    def accepts(self, route: str, args: Args) -> bool:
+    def accepts(self, route: str, args: Values) -> bool:
         """Only the backend itself knows which weights its dropout removed."""
         learns_mask = self._named(args).get("grad_input_mask", [False])[-1]
         return route == "chunked" and not self._attention(args).dropout and not learns_mask
 
-    def run(self, route: str, args: Args, taken: str) -> Any:
+    def run(self, route: str, args: Values, taken: str) -> Any:
         if route == taken:
             return self.stock(args)
         found = kernels.gradients(self._attention(args), args[0], SCORES_AT_ONCE)
         gradients = [torch.empty_like(like).copy_(each) for each, like in zip(found, args[1:4], strict=True)]
         return (*gradients, None) if taken == "efficient" else tuple(gradients)
 
-    def describe(self, args: Args) -> Call:
+    def describe(self, args: Values) -> Call:
         """As the attention call that led here, which is what another process can make again."""
         call = self._forward.describe(self._attention(args))
         tensors = {name: replace(spec, needs_grad=name != "attn_mask") for name, spec in call.tensors.items()}

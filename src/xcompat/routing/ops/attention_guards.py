@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import unserializable_hook
 
 from xcompat.routing.kernels import attention as kernels
 from xcompat.routing.kernels.attention import (
@@ -23,10 +24,15 @@ def _realign_operands(call: Attention, run: RunAttention) -> Tensor:
     )
 
 
+@unserializable_hook  # type: ignore[untyped-decorator]
+def _realigned_gradient(gradient: Tensor | None) -> Tensor | None:
+    return None if gradient is None else realigned(gradient)
+
+
 def _realign_gradient(call: Attention, run: RunAttention) -> Tensor:
     output = run(call)
     if output.requires_grad:
-        output.register_hook(lambda gradient: None if gradient is None else realigned(gradient))
+        output.register_hook(_realigned_gradient)
     return output
 
 

@@ -104,7 +104,7 @@ class Convolution(Operation[Conv]):
 
     def key(self, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Hashable:
         geometry = (*rest[0], *rest[1], *rest[2], *rest[4], rest[3], rest[5], rest[6], rest[8])
-        types = input.dtype, weight.dtype, None if bias is None else bias.dtype
+        types = input.dtype, weight.dtype, None if bias is None else (bias.dtype, bias.shape)
         return input.shape, weight.shape, input.stride(), weight.stride(), types, input.get_device(), geometry
 
     def enter(self, args: Conv) -> Any:
@@ -151,7 +151,10 @@ class Convolution(Operation[Conv]):
 
     def _on_library(self, conv: Conv) -> Tensor:
         def onednn(flat: Conv) -> Tensor:
-            return torch.mkldnn_convolution(*flat[:3], flat.padding, flat.stride, flat.dilation, flat.groups)
+            bias = None if flat.bias is None else flat.bias.contiguous()  # oneDNN ignores its strides.
+            return torch.mkldnn_convolution(
+                *flat[:2], bias, flat.padding, flat.stride, flat.dilation, flat.groups
+            )
 
         if self.device_type == "cpu" and not conv.transposed:  # torch leaves oneDNN out for small calls.
             return kernels.as_conv2d(conv, onednn)
@@ -293,7 +296,8 @@ class ConvolutionBackward(Operation[Gradients]):
 
     def key(self, gradient: Tensor, input: Tensor, weight: Tensor, _: Any, *rest: Any) -> Hashable:
         geometry = (*rest[0], *rest[1], *rest[2], *rest[4], rest[3], rest[5], *rest[6])
-        return gradient.shape, input.shape, weight.shape, input.dtype, input.get_device(), geometry
+        strides = input.stride(), weight.stride()  # Depthwise calls go to the library only in channels_last.
+        return gradient.shape, input.shape, weight.shape, strides, input.dtype, input.get_device(), geometry
 
     def parts(self, args: Gradients) -> list[Gradients]:
         if not args.wanted[0] or not any(args.wanted[1:]):

@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from xcompat.routing import private
-from xcompat.routing.operation import INDEX_LIMIT, Guard, Operation, needs_grad
-
-Args = tuple[Any, ...]
+from xcompat.routing.operation import INDEX_LIMIT, Guard, Operation, Values, needs_grad
 
 
 def _wide(tensor: Tensor) -> Tensor:
@@ -40,7 +38,7 @@ def _fits_channels(input: Tensor, *per_channel: Tensor | None) -> bool:
     )
 
 
-class BatchNorm(Operation[Args]):
+class BatchNorm(Operation[Values]):
     functions = ("aten::batch_norm",)
     ops = ("batch_norm", "batch_norm_backward")
     guards = (Guard("batch-norm-limit", lambda args: args[0].numel() > INDEX_LIMIT),)
@@ -48,14 +46,14 @@ class BatchNorm(Operation[Args]):
 
     def key(self, input: Tensor, weight: Tensor | None, *rest: Any) -> Hashable:
         learns = torch.is_grad_enabled() and needs_grad((input, weight, rest[0]))
-        present = weight is None or weight.dtype, rest[0] is None, rest[1] is None
-        return input.shape, input.dtype, input.get_device(), present, rest[3], learns
+        per_channel = [None if each is None else (each.shape, each.dtype) for each in (weight, *rest[:3])]
+        return input.shape, input.stride(), input.dtype, input.get_device(), *per_channel, rest[3], learns
 
-    def is_valid(self, args: Args) -> bool:
+    def is_valid(self, args: Values) -> bool:
         has_statistics = args[3] is not None and args[4] is not None
         return super().is_valid(args) and _fits_channels(*args[:5]) and (args[5] or has_statistics)
 
-    def taken(self, args: Args) -> str:
+    def taken(self, args: Values) -> str:
         input, weight, bias, mean, variance, training, _, epsilon = args[:8]
         if (
             self.device_type == "cpu"
@@ -70,10 +68,10 @@ class BatchNorm(Operation[Args]):
         usable = input.dim() >= 3 and input.dtype != torch.bfloat16 and weight.dtype != torch.float16
         return self.library if usable else "native"
 
-    def accepts(self, route: str, args: Args) -> bool:
+    def accepts(self, route: str, args: Values) -> bool:
         return route in ("native", "decomposed")
 
-    def run(self, route: str, args: Args, taken: str) -> Any:
+    def run(self, route: str, args: Values, taken: str) -> Any:
         if route == taken:
             return self.stock(args)
         if route == "native":
@@ -93,19 +91,19 @@ class BatchNorm(Operation[Args]):
         return _affine(normal, weight, bias, input)
 
 
-class GroupNorm(Operation[Args]):
+class GroupNorm(Operation[Values]):
     functions = ("aten::group_norm",)
     ops = ("group_norm", "group_norm_backward")
 
-    def is_valid(self, args: Args) -> bool:
+    def is_valid(self, args: Values) -> bool:
         input, groups, weight, bias = args[:4]
         fits = super().is_valid(args) and _fits_channels(input, weight, bias)
         return fits and groups > 0 and input.shape[1] % groups == 0
 
-    def accepts(self, route: str, args: Args) -> bool:
+    def accepts(self, route: str, args: Values) -> bool:
         return route == "decomposed" or super().accepts(route, args)
 
-    def run(self, route: str, args: Args, taken: str) -> Any:
+    def run(self, route: str, args: Values, taken: str) -> Any:
         if route != "decomposed":
             return super().run(route, args, taken)
         input, groups, weight, bias, epsilon = args[:5]

@@ -7,23 +7,21 @@ from typing import Any, ClassVar
 import torch
 
 from xcompat.routing import private
-from xcompat.routing.operation import Operation, map_tensors
-
-Args = tuple[Any, ...]
+from xcompat.routing.operation import Operation, Values, map_tensors
 
 
-class Matmul(Operation[Args]):
+class Matmul(Operation[Values]):
     """Below autograd, so the backward pass, which is made of the same products, is routed too."""
 
     functions: ClassVar[tuple[str, ...]] = ("aten::mm", "aten::bmm", "aten::baddbmm")
     ops: ClassVar[tuple[str, ...]] = ("matmul",)
 
-    def is_valid(self, args: Args) -> bool:
+    def is_valid(self, args: Values) -> bool:
         return (
             super().is_valid(args) and len({each.dtype for each in args[:3] if hasattr(each, "dtype")}) == 1
         )
 
-    def taken(self, args: Args) -> str:
+    def taken(self, args: Values) -> str:
         return "blas"
 
 
@@ -33,10 +31,10 @@ class Linear(Matmul):
     functions = ("aten::addmm",)
     ops = ("linear",)
 
-    def accepts(self, route: str, args: Args) -> bool:
-        return route == "matmul" or super().accepts(route, args)
+    def accepts(self, route: str, args: Values) -> bool:
+        return (route == "matmul" and args[1].is_floating_point()) or super().accepts(route, args)
 
-    def run(self, route: str, args: Args, taken: str) -> Any:
+    def run(self, route: str, args: Values, taken: str) -> Any:
         if route != "matmul":
             return super().run(route, args, taken)
         bias, left, right, beta, alpha = args
@@ -46,7 +44,7 @@ class Linear(Matmul):
         return product.add_(bias, alpha=beta) if beta else product
 
 
-class Fourier(Operation[Args]):
+class Fourier(Operation[Values]):
     functions = ("aten::_fft_r2c", "aten::_fft_c2r", "aten::_fft_c2c")
     ops = ("fft",)
 
@@ -57,12 +55,12 @@ class Fourier(Operation[Args]):
         return self.run("cpu", self.parse(args, kwargs), "native")
 
 
-class ShortTimeFourier(Operation[Args]):
+class ShortTimeFourier(Operation[Values]):
     functions = ("aten::stft", "aten::stft.center", "aten::istft")
     ops = ("stft", "stft_backward")
 
 
-class TopK(Operation[Args]):
+class TopK(Operation[Values]):
     functions = ("aten::topk",)
     ops = ("topk",)
 
@@ -70,14 +68,14 @@ class TopK(Operation[Args]):
         values, indices = args[0].new_empty(0), args[0].new_empty(0, dtype=torch.int64)
         return private.overload("aten::topk.values")(*args, **kwargs, values=values, indices=indices)
 
-    def is_valid(self, args: Args) -> bool:
+    def is_valid(self, args: Values) -> bool:
         input, count, axis = args[:3]
         return bool(-input.dim() <= axis < input.dim() and 0 <= count <= input.shape[axis])
 
-    def accepts(self, route: str, args: Args) -> bool:
+    def accepts(self, route: str, args: Values) -> bool:
         return route == "decomposed" or super().accepts(route, args)
 
-    def run(self, route: str, args: Args, taken: str) -> Any:
+    def run(self, route: str, args: Values, taken: str) -> Any:
         if route != "decomposed":
             return super().run(route, args, taken)
         input, count, axis, largest = args[:4]
@@ -85,7 +83,7 @@ class TopK(Operation[Args]):
         return map_tensors(lambda tensor: tensor.narrow(axis, 0, count).contiguous(), ranked)
 
 
-class Suppression(Operation[Args]):
+class Suppression(Operation[Values]):
     functions = ("torchvision::nms",)
     ops = ("nms",)
 

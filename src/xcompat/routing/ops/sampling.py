@@ -10,31 +10,30 @@ import torch
 from torch import Tensor
 
 from xcompat.routing import private
-from xcompat.routing.operation import GRID_LIMIT, INDEX_LIMIT, Guard, Operation, spans
+from xcompat.routing.operation import GRID_LIMIT, INDEX_LIMIT, Guard, Operation, Values, spans
 
-Args = tuple[Any, ...]
 _BILINEAR = _ZEROS = 0
 _CUDNN_CHANNEL_LIMIT = 1024
 
 
-def _is_too_large_to_sample(args: Args) -> bool:
+def _is_too_large_to_sample(args: Values) -> bool:
     input, grid = args[:2]
     outputs = grid.numel() // 2 * input.shape[1]
     return bool(input.shape[0] > GRID_LIMIT or max(input.numel(), grid.numel(), outputs) > INDEX_LIMIT)
 
 
-class GridSample(Operation[Args]):
+class GridSample(Operation[Values]):
     functions = ("aten::grid_sampler",)
     ops = ("grid_sample", "grid_sample_backward")
     # torch's own kernel is a single fused one too, and has no such limits.
     guards = (Guard("grid-sample-limit", _is_too_large_to_sample),)
     may_refuse = True
 
-    def is_valid(self, args: Args) -> bool:
+    def is_valid(self, args: Values) -> bool:
         input, grid = args[:2]
         return super().is_valid(args) and input.dim() in (4, 5) and input.dtype == grid.dtype
 
-    def taken(self, args: Args) -> str:
+    def taken(self, args: Values) -> str:
         input, _, mode, padding, align_corners = args
         on_cudnn = (
             self.device_type != "cpu"
@@ -46,26 +45,26 @@ class GridSample(Operation[Args]):
         )
         return "cudnn" if on_cudnn else "native"
 
-    def accepts(self, route: str, args: Args) -> bool:
+    def accepts(self, route: str, args: Values) -> bool:
         return route == "native" or super().accepts(route, args)
 
-    def run(self, route: str, args: Args, taken: str) -> Any:
+    def run(self, route: str, args: Values, taken: str) -> Any:
         if route == "native":
             return (torch.grid_sampler_2d if args[0].dim() == 4 else torch.grid_sampler_3d)(*args)
         return super().run(route, args, taken)
 
 
-def _largest_plane(args: Args) -> int:
+def _largest_plane(args: Values) -> int:
     input, sizes, factors = args[0], args[1], args[-1]
     plane = math.prod(input.shape[2:])
     return int(max(plane, math.prod(sizes) if sizes else plane * math.prod(factors or [1])))
 
 
-def _is_too_large_to_resize(args: Args) -> bool:
+def _is_too_large_to_resize(args: Values) -> bool:
     return bool(math.prod(args[0].shape[:2]) * _largest_plane(args) >= INDEX_LIMIT)
 
 
-def _resize_in_pieces(args: Args, run: Callable[[Args], Tensor]) -> Tensor:
+def _resize_in_pieces(args: Values, run: Callable[[Values], Tensor]) -> Tensor:
     input, planes = args[0], max(INDEX_LIMIT // 2 // _largest_plane(args), 1)
 
     def samples(part: Tensor) -> Tensor:
@@ -76,7 +75,7 @@ def _resize_in_pieces(args: Args, run: Callable[[Args], Tensor]) -> Tensor:
     return torch.cat([samples(input.narrow(0, *span)) for span in batches])
 
 
-class Interpolate(Operation[Args]):
+class Interpolate(Operation[Values]):
     functions = tuple(
         f"aten::{name}.vec"
         for name in (

@@ -14,6 +14,7 @@ import torch
 
 from xcompat import failures
 from xcompat.calls import Call
+from xcompat.catalog import FUSED_ATTENTION
 from xcompat.children.inside import Message
 from xcompat.children.serving import note
 from xcompat.probing.tasks import AS_THE_APP
@@ -43,7 +44,7 @@ def _only(backend: str | None, op: str) -> Iterator[None]:
     if backend is None:
         wanted = {}
     elif op.startswith("sdpa"):
-        wanted = {f"sdpa.{name}": name == backend for name in ("cudnn", "flash", "efficient", "math")}
+        wanted = {f"sdpa.{name}": name == backend for name in (*FUSED_ATTENTION, "math")}
     else:
         wanted = dict.fromkeys(("cudnn.enabled", "onednn.enabled"), backend != "native")
     before = {name: private.get_flag(name) for name in wanted}
