@@ -41,8 +41,8 @@ def test_configure_waits_for_a_real_import_and_runs_in_children(python, capfd):
 
 
 def test_the_app_sees_none_of_our_other_packages_and_keeps_its_own(python, tmp_path, capfd):
-    write(tmp_path / "packaging.py", "OWN = True")
-    code = "import torch, packaging, importlib.util as u; print(packaging.OWN, u.find_spec('typer'))"
+    write(tmp_path / "platformdirs.py", "OWN = True")
+    code = "import torch, platformdirs, importlib.util as u; print(platformdirs.OWN, u.find_spec('typer'))"
     launch([str(python), "-c", code])
     assert capfd.readouterr().out.strip() == "True None"
 

@@ -14,7 +14,7 @@ _STAND_IN = """
 import sys, types
 
 def configure(watch, quiet):
-    import filelock, packaging, platformdirs
+    import filelock, platformdirs
     startup.watch = watch
     said = f"configured {'after' if 'torch' in sys.modules else 'before'} torch"
     return types.SimpleNamespace(summary=lambda: said)

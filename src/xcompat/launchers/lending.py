@@ -14,7 +14,7 @@ LENT = "XCOMPAT_LENT"
 """JSON: for each package on loan, the folder that holds it."""
 BOOT_FILE = Path(__file__).absolute().with_name("boot") / "xcompat_boot.py"
 
-_DEPENDENCIES = ("filelock", "packaging", "platformdirs")
+_DEPENDENCIES = ("filelock", "platformdirs")
 
 
 def offer() -> str:
