@@ -52,16 +52,29 @@ def _options() -> argparse.Namespace:
     add("--pairs", type=_count, default=30, help="paired rounds behind the overhead (%(default)s)")
     add("--starts", type=_count, default=3, help="starts behind each warm start-up figure (%(default)s)")
     add("--budget", type=_count, default=12, help="seconds of tuning for each stack (%(default)s)")
+    add(
+        "--quick",
+        action="store_true",
+        help="fewer policies on broken stacks, and stock's text encoder cut short",
+    )
     add("--small", action="store_true", help="toy sizes on the CPU, to try the benchmark itself")
     add("--json", type=Path, help="a file for all the figures, kept current during the run")
     add("--log", type=Path, help="a file for the stderr of the measured processes")
     return parser.parse_args()
 
 
+def _is_essential(key: Key) -> bool:
+    if key.stack == "healthy" or key == Key("12=abort", "text-encoder", "tuned"):
+        return True
+    return key.policy in ("stock", "comfy-priority", "cudnn-off", "xcompat")
+
+
 def _keys(options: argparse.Namespace) -> list[Key]:
     keys = []
     if "table" in options.parts:
         keys += itertools.starmap(Key, itertools.product(options.stacks, options.workloads, options.policies))
+    if options.quick:
+        keys = list(filter(_is_essential, keys))
     if "memory" in options.parts:
         keys += targets.MEMORY_KEYS
     if "overhead" in options.parts:
@@ -95,7 +108,7 @@ def main() -> None:
     options = _options()
     with tempfile.TemporaryDirectory(prefix="xcompat-benchmarks-") as folder:
         rig = Rig(Path(folder), options.log or Path(folder, "log"), options.small)
-        table = Table(rig, _keys(options))
+        table = Table(rig, _keys(options), options.quick)
         try:
             _measure(options, rig, table)
         finally:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 # Those that need diffusers come first: a worker that dies later need not import it again.
-WORKLOADS = ("unet", "vae", "conv3d", "video-attention", "text-encoder", "vocoder", "conv-transpose")
+WORKLOADS = ("unet", "vae", "conv-transpose", "conv3d", "video-attention", "vocoder", "text-encoder")
 STATIC = ("cudnn-benchmark", "comfy-priority", "cudnn-off", "math-only")
 OURS = ("xcompat", "tuned", "chunked")
 POLICIES = ("stock", *STATIC, *OURS)

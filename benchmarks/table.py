@@ -13,16 +13,17 @@ from benchmarks.rig import Rig, Worker, say, together
 
 _MOST_WORKERS = 6  # Each may hold a UNet and a math attention's scores, about 10 GiB, at one time.
 _SAMPLE_SECONDS = 0.05
-_SERIES_SECONDS = 2.0  # Past this the text encoder is planning for every length, which takes half a minute.
+_SERIES_SECONDS = 1.5  # Past this the text encoder is planning for every length, which takes half a minute.
 _WHOLE_SERIES = Key("healthy", "text-encoder", "stock")
 
 
 class Table:
-    def __init__(self, rig: Rig, keys: list[Key]) -> None:
+    def __init__(self, rig: Rig, keys: list[Key], quick: bool) -> None:
         self.cells: dict[Key, Cell] = {}
         self.facts: dict[str, Any] = {"policies": {}}
         self._rig = rig
         self._keys = keys
+        self._longest_series = 12 if quick else 100
         self._stacks = list(dict.fromkeys(key.stack for key in keys))
         self._workers: dict[Key, Worker] = {}
 
@@ -105,9 +106,15 @@ class Table:
 
     def _time(self, key: Key) -> None:
         cell, is_series = self.cells[key], key.workload == "text-encoder"
-        if cell.failure or cell.cut or (is_series and sum(cell.samples) > 2 * _SERIES_SECONDS):
+        if cell.failure or cell.cut or (is_series and sum(cell.samples) > _SERIES_SECONDS):
             return
-        seconds = 100 if key == _WHOLE_SERIES else _SERIES_SECONDS if is_series else _SAMPLE_SECONDS
+        seconds = (
+            self._longest_series
+            if key == _WHOLE_SERIES
+            else _SERIES_SECONDS
+            if is_series
+            else _SAMPLE_SECONDS
+        )
         cell.record(self._sample(key, seconds))
 
     def fill(self, workload: str, rounds: int) -> None:
