@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support.policies import randn
+from support.policies import installed, randn, rerouted
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xcompat.probing.cases.witnesses import WITNESSES
@@ -163,3 +163,38 @@ def test_after_the_guards_no_fused_kernel_meets_a_known_fault(seed):
         return args.query
 
     run(materialised(call))
+
+
+@pytest.mark.parametrize("backend", ["cudnn", "efficient"])
+@given(call=attentions())
+def test_a_prepared_call_gives_the_backend_the_same_operands(backend, call):
+    call = call._replace(value=call.key, gqa=False, query=call.query[:, : call.key.shape[1]])
+    assume(call.mask is None or call.mask.dim() < 3 or call.mask.shape[-3] == 1)
+    masks = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels, "_fused_kernel", lambda *_: lambda *given: masks.append(given[3]) or given[0])
+        kernels.on_fused_backend(backend, call)
+        kernels.prepared_for(backend, call)(call)
+    torch.testing.assert_close(*masks, atol=0, rtol=0)
+    if call.mask is not None:
+        assert masks[1].stride(-1) == 1
+        assert not any(stride % kernels.ALIGNMENT for stride in masks[1].stride()[:-1])
+
+
+@pytest.mark.skipif(not private.CAN_WRAP_KERNELS, reason="older CPU kernels give NaN for hidden rows")
+@pytest.mark.parametrize("source", [None, "tuned"])
+@settings(max_examples=60)
+@given(seed=st.integers(0, 10**6))
+def test_tripwires_give_the_dispatchers_bits_at_the_first_call_and_later(source, seed):
+    call = drawn.draw(Random(seed)).call
+    assume(max(math.prod(spec.shape) for spec in call.tensors.values()) < 50_000 and call.repeats == 1)
+    args = materialised(call)
+    decisions = [rerouted(op, "math", "flash", "math", source=source) for op in OPERATION.ops if source]
+    outputs = []
+    for light in (False, True):
+        with installed(*decisions, light=light, guards=[guard.id for guard in GUARDS]):
+            outputs += [
+                OPERATION.apply(torch.nn.functional.scaled_dot_product_attention, args) for _ in range(2)
+            ]
+    for output in outputs[1:]:
+        torch.testing.assert_close(output, outputs[0], atol=0, rtol=0, check_stride=True)

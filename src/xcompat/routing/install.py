@@ -67,7 +67,8 @@ class Installation:
     def _lay_tripwires(self, router: Router) -> bool:
         """They suffice where a call that slips past them still cannot reach a faulty kernel."""
         thorough = self._watch is not None and self._watch.thorough
-        if not self._light or thorough or not tripwires.can_stand_in(router.operation.function):
+        kind = tripwires.kind_for(router.operation.function)
+        if not self._light or thorough or kind is None:
             return False
         if self._flags.are_held and router.operation.function == "aten::_convolution":
             return False
@@ -75,7 +76,7 @@ class Installation:
         switched_off = self._flags.upholding(binding)
         if switched_off is None and not direct.upholds(binding):
             return False
-        wires = tripwires.Tripwires(router, functools.partial(self._register, router))
+        wires = kind(router, functools.partial(self._register, router))
         self._undo_steps.append(wires.remove)
         self._undo_steps.extend(private.before_switching_on(name, wires.trip) for name in switched_off or ())
         return True

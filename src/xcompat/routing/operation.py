@@ -161,9 +161,9 @@ class Operation(Generic[Args]):
             return self.stock(args)
         return self._elsewhere(args, torch.device("cpu") if route == "cpu" else args[0].device)
 
-    def prepared(self, route: str, like: Args) -> private.Kernel:
+    def prepared(self, route: str, like: Args, taken: str) -> private.Kernel:
         """A kernel that runs calls with the key of `like` on `route`. It must not keep their tensors alive."""
-        run = self._runner(route, like)
+        run = self._runner(route, like, taken)
         return lambda *args, **kwargs: self.without_autocast(run, self.parse(args, kwargs))
 
     def autocast(self, values: Any, cast: Callable[[Tensor, torch.dtype], Tensor] = Tensor.to) -> Any:
@@ -175,6 +175,8 @@ class Operation(Generic[Args]):
 
     def without_autocast(self, run: Callable[[Args], Any], args: Args) -> Any:
         """A route gets its operands cast, and then picks its own precision."""
+        if not private.may_autocast():
+            return run(args)
         args = self.make(self.autocast(args)) if self.above_autocast else args
         with private.no_autocast():
             return run(args)
@@ -183,8 +185,7 @@ class Operation(Generic[Args]):
         """False if the app has asked torch to leave this route out."""
         return True
 
-    def _runner(self, route: str, like: Args) -> Callable[[Args], Any]:
-        taken = self.taken(like)
+    def _runner(self, route: str, like: Args, taken: str) -> Callable[[Args], Any]:
         return lambda args: self.run(route, args, taken)
 
     def is_stock(self, route: str, args: Args, taken: str) -> bool:

@@ -19,6 +19,7 @@ _ATTENTION_BACKENDS = {0: "math", 1: "flash", 2: "efficient", 3: "cudnn"}
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
+may_autocast: Callable[[], bool] = getattr(_C, "_is_any_autocast_enabled", lambda: True)
 no_autocast: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableAutocast
 
 

@@ -55,6 +55,7 @@ class Shortcut(NamedTuple):
 class Router:
     def __init__(self, operation: Operation[Any], rules: Rules, flags: Flags, watch: Watch | None) -> None:
         self.operation, self._rules, self._flags, self._watch = operation, rules, flags, watch
+        self.several_devices = rules.several_devices
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._plans: dict[Hashable, list[Plan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
@@ -119,14 +120,15 @@ class Router:
         switches = operation.switches()
         thorough = self._watch is not None and self._watch.thorough
         route = self._route_watched if thorough or not seen else self._route
-        outcomes = [route(part, plan, operation.taken(part)) for part, plan in zip(parts, plans, strict=True)]
+        taken = operation.taken(args)
+        outcomes = [route(part, plan, taken) for part, plan in zip(parts, plans, strict=True)]
         if key is not None and not thorough and switches == operation.switches():
             if all(outcome.is_stock for outcome in outcomes):
                 depends = any(plan.rule.decided or plan.guarded or plan.refused for plan in plans)
                 depends |= self._flags.are_held
                 self._shortcuts[key] = Shortcut(switches if depends else _ALWAYS, operation.original)
             elif len(outcomes) == 1 and outcomes[0].route:
-                self._shortcuts[key] = Shortcut(switches, operation.prepared(outcomes[0].route, args))
+                self._shortcuts[key] = Shortcut(switches, operation.prepared(outcomes[0].route, args, taken))
         return operation.join([outcome.result for outcome in outcomes])
 
     def _plan_all(self, parts: list[Any], key: Hashable) -> list[Plan] | None:

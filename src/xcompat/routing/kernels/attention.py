@@ -140,23 +140,48 @@ def _padded_head(tensor: Tensor) -> Tensor:
     return realigned(tensor)
 
 
+def _fused_kernel(backend: str, like: Attention) -> Callable[..., Tensor]:
+    """For calls of this shape. It takes a query, key, value and mask that the backend can read as they are."""
+    scale, options = like.scaling, (like.dropout, like.causal)
+    if like.query.device.type == "cpu":
+        kernel = private.attention_kernel("flash_attention_for_cpu")
+        return lambda *operands: kernel(*operands[:3], *options, attn_mask=operands[3], scale=scale)[0]
+    kernel = private.attention_kernel(f"{backend}_attention")
+    if backend == "flash":
+        return lambda *operands: kernel(*operands[:3], *options, scale=scale)[0]
+    learns = needs_grad(like)
+    return lambda *operands: kernel(*operands, learns, *options, scale=scale)[0]
+
+
+def _mask_for(backend: str, call: Attention) -> Tensor | None:
+    mask = aligned_mask(call)
+    return mask.expand(call.scores_shape) if mask is not None and backend == "efficient" else mask
+
+
+def prepared_for(backend: str, like: Attention) -> RunAttention | None:
+    """`on_fused_backend` for calls with this one's metadata, in fewer steps. None if they need rewriting."""
+    if like.gqa or any(each.shape[-1] % 8 or is_misaligned(each) for each in like[:3]):
+        return None
+    kernel, mask, keys = _fused_kernel(backend, like), like.mask, like.key.shape[-2]
+    if mask is None:
+        return lambda call: kernel(*call[:4])
+    if mask.dtype != torch.bool or mask.dim() < 2 or 0 in mask.stride():
+        return lambda call: kernel(*call[:3], _mask_for(backend, call))
+    rows = *[1] * (4 - mask.dim()), *mask.shape[:-1], keys + -keys % ALIGNMENT
+    shape = like.scores_shape if backend == "efficient" else (*rows[:2], like.query.shape[-2], keys)
+
+    def run(call: Attention) -> Tensor:
+        assert call.mask is not None
+        additive = call.query.new_full(rows, -math.inf).narrow(-1, 0, keys).masked_fill_(call.mask, 0)
+        return kernel(*call[:3], additive.expand(shape))
+
+    return run
+
+
 def on_fused_backend(backend: str, call: Attention) -> Tensor:
     """For 4D operands with the same batch size."""
     call = without_groups(call)
-    operands = [_padded_head(each) for each in call[:3]]
-    scale, options = call.scaling, (call.dropout, call.causal)
-    if call.query.device.type == "cpu":
-        kernel = private.attention_kernel("flash_attention_for_cpu")
-        outputs = kernel(*operands, *options, attn_mask=aligned_mask(call), scale=scale)
-    elif backend == "flash":
-        outputs = private.attention_kernel("flash_attention")(*operands, *options, scale=scale)
-    else:
-        mask = aligned_mask(call)
-        if mask is not None and backend == "efficient":
-            mask = mask.expand(call.scores_shape)
-        kernel = private.attention_kernel(f"{backend}_attention")
-        outputs = kernel(*operands, mask, needs_grad(call), *options, scale=scale)
-    output: Tensor = outputs[0]
+    output = _fused_kernel(backend, call)(*map(_padded_head, call[:3]), _mask_for(backend, call))
     return output[..., : call.value.shape[-1]] if output.shape[-1] != call.value.shape[-1] else output
 
 

@@ -65,10 +65,6 @@ def window(tensor: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tenso
     return F.pad(tensor, pads) if any(pads) else tensor
 
 
-def _swap_channels(weight: Tensor, groups: int) -> Tensor:
-    return torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-
-
 def fits_transposed(conv: Conv) -> bool:
     # cuDNN compiles a kernel for each grouped shape, which takes half a second.
     return conv.groups == max(conv.stride) == 1 and all(
@@ -78,7 +74,7 @@ def fits_transposed(conv: Conv) -> bool:
 
 def forward_as_transposed(conv: Conv, transposed: RunConv) -> Tensor:
     """For a convolution that `fits_transposed`."""
-    weight = _swap_channels(conv.weight, conv.groups).flip(list(range(2, 2 + conv.dims))).contiguous()
+    weight = conv.weight.transpose(0, 1).flip(list(range(2, 2 + conv.dims))).contiguous()
     padding = [reach - 1 - pad for reach, pad in zip(conv.reach, conv.padding, strict=True)]
     return transposed(conv._replace(weight=weight, padding=padding, transposed=True))
 

@@ -131,7 +131,14 @@ class AttentionOperation(Operation[Attention]):
             if route in FUSED_ATTENTION
             else super().run(route, args, taken)
         )
-        return _laid_out(output, args.query, taken)
+        return _laid_out(output, _puts_heads_inside(taken, args.query))
+
+    def _runner(self, route: str, like: Attention, taken: str) -> kernels.RunAttention:
+        run = kernels.prepared_for(route, like) if route in FUSED_ATTENTION else None
+        if run is None:
+            return super()._runner(route, like, taken)
+        heads_inside = _puts_heads_inside(taken, like.query)
+        return lambda args: _laid_out(run(args), heads_inside)
 
     def is_switched_on(self, route: str) -> bool:
         return private.get_flag(f"sdpa.{route if route in FUSED_ATTENTION else 'math'}")
@@ -143,15 +150,17 @@ class AttentionOperation(Operation[Attention]):
         if route not in _UNFUSED:
             return None
         output = kernels.in_chunks(args, _UNFUSED[route], budget // _BYTES_PER_SCORE)
-        return _laid_out(output, args.query, taken)
+        return _laid_out(output, _puts_heads_inside(taken, args.query))
 
 
-def _laid_out(output: Tensor, query: Tensor, taken: str) -> Tensor:
+def _puts_heads_inside(backend: str, query: Tensor) -> bool:
+    follows_query = backend in FUSED_ATTENTION and kernels.has_heads_inside(query)
+    return follows_query or (backend == "efficient" and query.dim() == 4)
+
+
+def _laid_out(output: Tensor, heads_inside: bool) -> Tensor:
     """As torch's own choice would have laid it out, since apps call `view` on the result."""
-    if (
-        taken in FUSED_ATTENTION
-        and output.dim() == 4
-        and (taken == "efficient" or kernels.has_heads_inside(query))
-    ):
-        return output.transpose(1, 2).contiguous().transpose(1, 2)
-    return output.contiguous()
+    if not heads_inside:
+        return output.contiguous()
+    swapped = output.transpose(1, 2)
+    return output if swapped.is_contiguous() else swapped.contiguous().transpose(1, 2)

@@ -188,9 +188,9 @@ class Convolution(Operation[Conv]):
             return self.stock(args)
         return self.run_within(_budget(route), route, args, taken)
 
-    def _runner(self, route: str, like: Conv) -> RunConv:
+    def _runner(self, route: str, like: Conv, taken: str) -> RunConv:
         if route in ("float32", "cpu"):
-            return super()._runner(route, like)
+            return super()._runner(route, like, taken)
         return self._tiled(_budget(route), route, like)
 
     def _tiled(self, budget: int, route: str, like: Conv) -> RunConv:
