@@ -40,6 +40,6 @@ def test_every_witness_is_right_on_every_backend():
     assert {
         name: reply for name, reply in statuses.items() if reply["status"] not in ("ok", "unsupported")
     } == {}
-    assert {name[0] for name, reply in statuses.items() if reply["status"] == "ok"} == {
-        name[0] for name in statuses
-    }
+    reached = {name[0] for name, reply in statuses.items() if reply["status"] == "ok"}
+    # torch itself keeps a batch norm of that size off cuDNN.
+    assert {name[0] for name in statuses} - reached <= {"batch-norm-limit"}

@@ -169,3 +169,41 @@ def _times(steady=1e-4, new_shape=(), peak=0):
 def test_what_counts_as_slow(library, other, loses):
     floors = {"steady": 0.002, "new_shape": 0.04, "peak": 256 << 20}
     assert list(slowness.ruinous({"cudnn": library, "native": other}, floors, "conv2d")) == ["cudnn"] * loses
+
+
+class Racing:
+    """Gives the races in turn, each as the library's and the other route's readings of new shapes."""
+
+    timeout = 30
+
+    def __init__(self, races):
+        self.races = iter(races)
+
+    def run(self, task, timeout):
+        library, other = next(self.races)
+        return {
+            "taken": "cudnn",
+            "times": {"cudnn": _times(new_shape=library), "native": _times(new_shape=other)},
+        }
+
+
+@pytest.mark.parametrize(
+    ("races", "slow"),
+    [
+        ([([0.05, 0.06], [0.001, 0.002])] * 2, True),
+        ([([0.05, 0.09], [0.001, 0.03])] * 6, False),
+        ([([0.2, 0.3], [0.001, 0.03])] * 6, True),
+        ([([0.2, 0.3], [0.001, 0.03])] * 3 + [([0.005, 0.3], [0.001, 0.03])], False),
+    ],
+    ids=["calm", "busy", "busy and far too slow", "busy for a while"],
+)
+def test_a_busy_machine_does_not_make_a_route_slow(races, slow):
+    results = {
+        ("conv2d", "float32", route): Result("conv2d", route, "float32", "ok", "cuda:0")
+        for route in ("cudnn", "native")
+    }
+    suspect = [{"status": "ok", "taken": "cudnn", "seconds": 1e-4, "first": 0.1}]
+    worker = Racing(races)
+    found = slowness.find(worker, NVIDIA, results, {("conv2d", "float32", "cudnn"): suspect})
+    assert list(found) == [("conv2d", "float32", "cudnn")] * slow
+    assert list(worker.races) == []

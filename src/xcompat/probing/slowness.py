@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from xcompat.calls import Call
@@ -20,6 +21,8 @@ Key = tuple[str, str, str]
 
 _RATIO = 10
 _ROUNDS, _NEW_SHAPES = 5, 3
+_CALM_RACES, _MOST_RACES = 2, 6
+_FLOORS_WHEN_BUSY = 3
 _WORDS = {"steady": "a call", "new_shape": "each new shape", "peak": "a call"}
 
 
@@ -42,7 +45,16 @@ def _least(reading: float | list[float]) -> float:
     return min(reading, default=0) if isinstance(reading, list) else reading
 
 
-def ruinous(times: Mapping[str, Message], floors: Mapping[str, float], op: str) -> dict[str, str]:
+def _most(reading: float | list[float]) -> float:
+    return max(reading, default=0) if isinstance(reading, list) else reading
+
+
+def ruinous(
+    times: Mapping[str, Message],
+    floors: Mapping[str, float],
+    op: str,
+    of_the_best: Callable[[float | list[float]], float] = _least,
+) -> dict[str, str]:
     """For each route that loses a race by the ratio, the words that say so."""
     losers = {}
     for measure, floor in floors.items():
@@ -50,7 +62,7 @@ def ruinous(times: Mapping[str, Message], floors: Mapping[str, float], op: str) 
         best = min(readings, key=lambda route: readings[route])
         unit, size = ("MiB", 1 << 20) if measure == "peak" else ("ms", 1e-3)
         for route, reading in readings.items():
-            if reading > max(floor, _RATIO * readings[best]) and route not in losers:
+            if reading > max(floor, _RATIO * of_the_best(times[best][measure])) and route not in losers:
                 losers[route] = (
                     f"{_WORDS[measure]} takes {reading / size:.0f} {unit}, "
                     f"against {readings[best] / size:.2g} {unit} with {route_words(op, best)}"
@@ -77,10 +89,29 @@ def _suspect_call(worker: TorchWorker, device: Device, key: Key, replies: list[M
 def _losers(
     worker: TorchWorker, call: Call, routes: list[str], floors: Mapping[str, float]
 ) -> dict[str, str]:
+    """A race is calm if the verdict stands even against the winner's worst reading. Others are repeated."""
     race = tasks.task("race", call=call, routes=routes, rounds=_ROUNDS, new_shapes=_NEW_SHAPES)
-    reply = worker.run(race, worker.timeout * 4)
-    losers = ruinous(reply["times"], floors, call.op) if reply.get("times") else {}
-    return losers if reply.get("taken") in losers else {}
+    records: dict[str, Message] = {}
+    calm = 0
+    for _ in range(_MOST_RACES):
+        reply = worker.run(race, worker.timeout * 4)
+        times, taken = reply.get("times"), reply.get("taken")
+        if not times:
+            return {}
+        records = {
+            route: {
+                name: min(_least(each[name]), records.get(route, {}).get(name, math.inf)) for name in floors
+            }
+            for route, each in times.items()
+        }
+        losers = ruinous(records, floors, call.op)
+        if taken not in losers:
+            return {}
+        calm += taken in ruinous(times, floors, call.op, _most)
+        if calm == _CALM_RACES:
+            return losers
+    losers = ruinous(records, {name: _FLOORS_WHEN_BUSY * floor for name, floor in floors.items()}, call.op)
+    return losers if taken in losers else {}
 
 
 def find(
@@ -98,9 +129,6 @@ def find(
         routes = [
             each.route for other, each in results.items() if other[:2] == key[:2] and each.status == "ok"
         ]
-        floors = _floors(op, device.runtime)
-        first = _losers(worker, call, routes, floors)
-        for route, words in (_losers(worker, call, routes, floors) if first else {}).items():
-            if route in first:
-                slow[op, dtype, route] = replace(results[op, dtype, route], status="slow", detail=words)
+        for route, words in _losers(worker, call, routes, _floors(op, device.runtime)).items():
+            slow[op, dtype, route] = replace(results[op, dtype, route], status="slow", detail=words)
     return slow
