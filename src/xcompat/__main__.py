@@ -5,6 +5,17 @@ import sys
 if sys.path[:1] == [os.getcwd()]:
     del sys.path[0]
 
-from xcompat.cli.app import main
+try:
+    from xcompat.cli.app import main
 
-main()
+    main()
+except ModuleNotFoundError as missing:  # Under `xcompat run`, an app's Python has xcompat without these.
+    if missing.name not in ("typer", "click", "rich"):
+        raise
+    from xcompat.text import say
+
+    say(
+        f"This Python lacks {missing.name}, which the command needs. To test it, use the xcompat that you "
+        f'installed, without `run`: xcompat probe --app "{sys.executable}"'
+    )
+    sys.exit(2)

@@ -63,9 +63,16 @@ class Call:
             f"stride {steps[0]}, dilation {steps[1]}, groups {self.options['groups']}, {size}"
         )
 
+    def sizes(self) -> str:
+        """The main shapes, and the steps of a convolution that are not 1."""
+        shapes = [(name, spec.shape) for name, spec in self.tensors.items()][:4]
+        steps = [(name, self.options.get(name, 1)) for name in ("stride", "dilation", "groups")]
+        listed = [(name, step if isinstance(step, list | tuple) else [step]) for name, step in steps]
+        shown = shapes + [(name, tuple(step)) for name, step in listed if set(step) - {1}]
+        return ", ".join(f"{name} {'x'.join(map(str, numbers))}" for name, numbers in shown)
+
     def describe(self) -> str:
-        shapes = [f"{name} {'x'.join(map(str, spec.shape))}" for name, spec in self.tensors.items()]
-        return f"{self.op} in {self.dtype} on {self.device} ({', '.join(shapes[:4])})"
+        return f"{self.op} in {self.dtype} on {self.device} ({self.sizes()})"
 
 
 def _length_class(length: int) -> str:

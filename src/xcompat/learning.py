@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from xcompat.calls import Call
 from xcompat.catalog import OPS, route_words, routes_of
 from xcompat.errors import UsageError
+from xcompat.policy import settings as user_settings
 from xcompat.policy import stored
+from xcompat.policy.decide import decide, objection
 from xcompat.policy.model import Decision
 from xcompat.policy.stored import LearnedRule
 from xcompat.probing import tasks
@@ -17,6 +19,7 @@ from xcompat.probing.cache import stack_key
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
 from xcompat.probing.tasks import TorchWorker
 from xcompat.survey import probe
+from xcompat.text import listing
 from xcompat.variables import case_timeout
 
 _PATIENCE = 4
@@ -27,6 +30,7 @@ _PATIENCE = 4
 class Lesson:
     rule: LearnedRule | None
     message: str
+    blames_settings: bool = False
 
 
 def _replayable(call: Call) -> Call:
@@ -41,15 +45,28 @@ def _replayable(call: Call) -> Call:
     return replace(call, options=options, tensors=tensors)
 
 
+def _probed(call: Call, report: Report) -> dict[str, str]:
+    subject = call.device, call.op, call.dtype
+    return {each.route: each.status for each in report.final_results if each.subject[:3] == subject}
+
+
+def _objection(call: Call, report: Report, statuses: dict[str, str]) -> str | None:
+    """The settings outrank a learned route, so where they lead to the fault only the user can mend it."""
+    try:
+        policy = decide(report, user_settings.load())
+    except UsageError:  # The app ran without that file too.
+        return None
+    for each in policy.decisions:
+        if each.source == "user" and (each.device, each.op, each.dtype) == (call.device, call.op, call.dtype):
+            return objection(each, statuses, policy.runtime, policy.settings_file)
+    return None
+
+
 def _try_routes(call: Call, report: Report) -> dict[str, str]:
     """The status of each of torch's own routes on this call and, if one fails, of ours until one is right."""
     devices = report.repaired.devices if report.repaired else report.environment.devices
     device = next(each for each in devices if each.id == call.device)
-    known = {
-        each.route: each.status
-        for each in report.final_results
-        if each.subject[:3] == (call.device, call.op, call.dtype)
-    }
+    known = _probed(call, report)
     with TorchWorker(report.setup, case_timeout() * _PATIENCE, threads=None) as worker:
         worker.use(device)
         routes = [
@@ -71,6 +88,8 @@ def learn(call: Call) -> Lesson:
     report = probe("cpu" if call.device == "cpu" else None)
     if call.op not in OPS or call.device not in {result.device for result in report.final_results}:
         return Lesson(None, f"xcompat has no routes for {call.describe()}.")
+    if blame := _objection(call, report, _probed(call, report)):
+        return Lesson(None, blame, blames_settings=True)
     if "batch_sizes" in call.tensors:  # Its values shape the call, and the journal keeps none.
         return Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
     statuses = _try_routes(call, report)
@@ -79,7 +98,8 @@ def learn(call: Call) -> Lesson:
     if not failing and "inconclusive" in statuses.values():
         return Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
     if not failing:
-        return Lesson(None, f"{call.describe()} works when it is run alone, so its route stays.")
+        tried = listing([route_words(call.op, route) for route in working])
+        return Lesson(None, f"{call.describe()} works alone{tried and f' on {tried}'}, so its route stays.")
     fault = " and ".join(
         f"{route_words(call.op, route)} {STATUS_WORDS[status]}" for route, status in failing.items()
     )
@@ -88,10 +108,12 @@ def learn(call: Call) -> Lesson:
         return Lesson(None, f"For {call.describe()}, {fault}, and no other route {others}.")
     subject = call.device, call.op, call.dtype
     name = hashlib.sha256(repr((subject, call.signature())).encode()).hexdigest()[:8]
-    reason = f"{fault} at one size (learned route {name})"
+    reason = f"{fault} at {call.sizes()} (learned route {name})"
     decision = Decision(*subject, tuple(failing), tuple(working), reason, "learned", call.signature())
     rule = LearnedRule(name, stack_key(), call, decision)
     stored.add_learned(rule)
+    if blame := _objection(call, report, statuses):
+        return Lesson(rule, blame, blames_settings=True)
     return Lesson(
         rule, f"For {call.describe()}, {fault}. That call now uses {route_words(call.op, working[0])}."
     )

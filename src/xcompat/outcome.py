@@ -123,5 +123,6 @@ def outcome(
 ) -> Outcome:
     if is_disabled():
         return Outcome(probe(), Policy())
-    request = Request(device_id(device), {}, settings_file.read(settings), case_timeout(timeout))
+    file, data = settings_file.read(settings)
+    request = Request(device_id(device), {}, (file and os.path.abspath(file), data), case_timeout(timeout))
     return resolve(request, refresh, progress or Progress(), full)[0]

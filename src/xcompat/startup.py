@@ -127,6 +127,7 @@ def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -
     from xcompat.outcome import resolve
     from xcompat.policy.settings import from_source
     from xcompat.progress import Narrator, Progress
+    from xcompat.storage import writable_dir
 
     readable = settings_file.NO_FILE
     with _forgiving(strict, _BAD_SETTINGS):
@@ -134,7 +135,8 @@ def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -
         readable = request.settings
     if readable != request.settings:  # A plan under the bad file's name would silence the warning.
         request = Request(request.device, request.arguments, readable, request.timeout)
-    progress = Progress() if quiet else Narrator("Testing this machine's kernels. This happens once.")
+    later = " Later starts reuse the results." if not refresh and writable_dir("") else ""
+    progress = Progress() if quiet else Narrator(f"Testing this machine's kernels.{later}")
     found, plan = resolve(request, refresh, progress)
     made = Configuration(plan, request)
     made.report, made.policy = found
@@ -168,6 +170,8 @@ def configure(
     seconds = DEFAULT_TIMEOUT if timeout is None else case_timeout(timeout)
     if not isinstance(settings, str | os.PathLike | None):
         raise UsageError(f"`settings` must be the path of a file, not {type(settings).__name__}.")
+    if watch is not None and not hasattr(getattr(watch, "observer", None), "begin"):
+        raise UsageError("`watch` must be an xcompat.calls.Watch, whose observer has begin() and end().")
     asked = None
     with _forgiving(strict, "xcompat changes nothing", ForeignDevice):
         name = device_id(device)

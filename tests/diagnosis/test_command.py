@@ -78,3 +78,8 @@ def test_probe_ranks_by_the_machine(monkeypatch):
 def test_the_library_needs_neither_torch_nor_typer():
     code = "import sys, xcompat; xcompat.explain('x'); sys.exit(bool({'torch', 'typer'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_finding_nothing_still_gives_a_next_step():
+    text = run(stdin=b"Segmentation fault\n").stdout.decode()
+    assert "xcompat probe --app" in text and "xcompat run" in text

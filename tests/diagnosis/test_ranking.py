@@ -101,3 +101,23 @@ def test_the_fix_is_worded_for_the_system_and_the_card():
     log = 'File "/app/a.py"\nAMD arch: gfx1102\nHIP error: invalid device function'
     assert "HSA_OVERRIDE_GFX_VERSION=11.0.0" in explain(log)[0].fix
     assert first(log.replace("gfx1102", "gfx803")) == "no-kernels-for-gpu"
+
+
+@pytest.mark.parametrize(
+    ("log", "only"),
+    [
+        ("[ZLUDA] Unknown descriptor type: 12\nFatal Python error: Aborted", "zluda-descriptor"),
+        ("Memory access fault by GPU node-1 gfx1100\nFatal Python error: Aborted", "amd-memory-fault"),
+        (
+            r"OSError: [WinError 1455] The paging file is too small for this operation to complete. Error loading "
+            r'"C:\venv\lib\site-packages\torch\lib\cudnn_cnn_infer64_8.dll" or one of its dependencies.',
+            "page-file-too-small",
+        ),
+        (
+            "ImportError: libamdhip64.so: cannot enable executable stack as shared object requires",
+            "executable-stack",
+        ),
+    ],
+)
+def test_one_failure_is_one_problem(log, only):
+    assert [each.id for each in explain(log) if each.alternative_to is None] == [only]

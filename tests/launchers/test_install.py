@@ -126,10 +126,41 @@ def test_a_moved_venv_and_a_moved_extensions_folder_are_used(tmp_path):
     python = make_venv(app / "my env")
     write(app / "webui-user.sh", '#venv_dir="venv"\nvenv_dir="my env"\n')
     write(app / "webui-user.bat", "set VENV_DIR=my env\n")
+    with pytest.raises(UsageError, match="is not a folder"):
+        install(app, extensions=Path("data/extensions"))
+    assert not (tmp_path / "data").exists()
+    Path("data/extensions").mkdir(parents=True)
     change = install(app, extensions=Path("data/extensions"))
     assert (change.python, change.hook.parent) == (python, tmp_path / "data" / "extensions")
     uninstall(app, extensions=Path("data/extensions"))
-    assert not (tmp_path / "data").exists()
+    assert not list(change.hook.parent.iterdir())
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [["my app/main.py"], ["my app/custom_nodes"], ['my app"'], ["my", "app"], ["my", "app/comfy/ops.py"]],
+)
+def test_the_app_is_found_from_its_parts_and_from_a_mangled_path(tmp_path, typed):
+    app = make_app(tmp_path / "my app")
+    assert xcompat("install", *typed, "--dry-run").stdout.startswith(f"Found ComfyUI in {app}\n")
+
+
+def test_a_neighbouring_app_or_a_swallowed_option_is_not_guessed_at(tmp_path):
+    make_app(tmp_path / "ComfyUI")
+    with pytest.raises(UsageError, match="No app"):
+        install(write(tmp_path / "other" / "main.py").parent)
+    done = xcompat("install", 'ComfyUI" --dry-run')
+    assert (done.returncode, "before the closing one" in done.stderr) == (2, True)
+
+
+def test_the_apps_settings_hold_wherever_it_is_started_from(python, tmp_path):
+    app = make_app(tmp_path / "app", "InvokeAI")
+    settings = write(app / "xcompat.ini")
+    hook = install(app).hook / "__init__.py"
+    code = f"import os, runpy, torch; runpy.run_path({str(hook)!r}); print(os.environ['XCOMPAT_SETTINGS'])"
+    assert run(python, "-c", code).stdout.strip() == str(settings)
+    nearer = write(tmp_path / "xcompat.ini")
+    assert run(python, "-c", code).stdout.strip() == str(nearer)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the old Python is a shell script")

@@ -3,12 +3,11 @@
 import json
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from support.faults import CONV, Fault, broken
-from support.launching import run, site_of, write, xcompat
+from support.launching import python_with_only_torch, run, write, xcompat
 
 from xcompat.launchers.installing import install
 
@@ -35,19 +34,6 @@ print("right")
 """
 
 
-def python_with_only_torch(folder):
-    """An app's own Python: this one's torch, without xcompat or what only xcompat needs."""
-    ours = ("xcompat", "cffi", "pycparser", "packaging", "platformdirs", "typer", "rich", "onnx", ".pth")
-    run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
-    python = folder / "bin" / "python"
-    site = site_of(python)
-    for package in Path(torch.__file__).parents[1].iterdir():
-        if not any(name in package.name for name in ours):
-            (site / package.name).symlink_to(package)
-    assert "No module named 'cffi'" in run(python, "-c", "import cffi").stderr
-    return python
-
-
 def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
     faults = Fault(CONV, "abort", shape=(2, 24, 37, 41)), Fault("aten::topk", "abort", shape=(3, 977))
     environment = broken(tmp_path, *faults)
@@ -60,6 +46,10 @@ def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
     named_by_the_journal = start("conv")
     assert named_by_the_journal.returncode == -signal.SIGABRT
     assert "during conv2d in float32 on cpu (input 2x24x37x41" in named_by_the_journal.stderr
+    assert named_by_the_journal.stderr.endswith("Start the app again.\n")
+    assert "xcompat run" not in named_by_the_journal.stderr
+    screen = " ".join(xcompat("probe", "--app", ".", env=environment).stdout.split())
+    assert "crashes at input 2x24x37x41" in screen and "Everything works" not in screen
 
     unnamed = start("conv", "topk")
     assert (unnamed.returncode, "next run records" in unnamed.stderr) == (-signal.SIGABRT, True)

@@ -144,12 +144,64 @@ def test_the_app_goes_on_when_xcompat_fails(tmp_path, capfd):
         (["absent.py"], "Cannot find"),
         (["."], "is a folder"),
         (["a.txt"], "Cannot start"),
+        (["--refresh", "--", "python", "a.txt"], "not an option"),
+        (["-", "python", "a.txt"], "not an option"),
+        (["-v", "python", "a.txt"], "not an option"),
     ],
 )
 def test_a_wrong_command_is_refused(tmp_path, typed, advice):
     write(tmp_path / "a.txt", "text")
     with pytest.raises(UsageError, match=advice):
         launch(typed)
+
+
+@posix
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [(b"#!/bin/sh\r\ntrue\r\n", "Windows line ends"), (b"#!/absent/sh\n", "its first line")],
+)
+def test_a_script_that_cannot_start_is_not_called_missing(tmp_path, text, advice):
+    (tmp_path / "start.sh").write_bytes(text)
+    (tmp_path / "start.sh").chmod(0o755)
+    with pytest.raises(UsageError, match=advice):
+        launch(["./start.sh"])
+
+
+def test_the_wrong_python_is_pointed_out(python, tmp_path):
+    own = make_venv(tmp_path / "venv")
+    write(tmp_path / "main.py", "import absent_module")
+    assert launch([str(python), "main.py"]).next_step.endswith("xcompat run -- main.py")
+    assert launch([str(own), "main.py"]).next_step is None
+
+
+def test_run_is_not_offered_as_the_remedy_for_a_failure_under_run(python):
+    error = "RuntimeError('GET was unable to find an engine to execute this computation')"
+    said = xcompat("run", "--", python, "-c", f"raise {error}").stderr
+    assert "Fix: " in said and "got past xcompat" in said and "xcompat run" not in said
+
+
+def test_our_warnings_are_plain_lines_and_the_apps_stay(python, capfd):
+    code = """if True:
+        import torch, warnings, xcompat
+        warnings.warn("xcompat is ignoring its settings file", xcompat.XcompatWarning)
+        warnings.warn("theirs")
+    """
+    launch([str(python), "-c", code])
+    lines = capfd.readouterr().err.splitlines()
+    assert lines[1] == "xcompat: ignoring its settings file" and lines[2].endswith("UserWarning: theirs")
+
+
+def test_ctrl_c_during_the_probe_shows_no_traceback(python, capfd):
+    code = """if True:
+        import stand_in
+        def interrupted(**_): raise KeyboardInterrupt
+        stand_in.startup.configure = interrupted
+        import torch
+        print("went on")
+    """
+    assert launch([str(python), "-c", code]).code != 0
+    out, err = capfd.readouterr()
+    assert (out, err.count("\n")) == ("", 1) and err.startswith("xcompat: stopped.")
 
 
 def test_a_failure_is_explained_from_what_native_code_printed(python):

@@ -53,6 +53,8 @@ def test_a_portable_package_is_protected_and_left_as_it_was(tmp_path):
     for typed in ("run_cpu.bat", "ComfyUI\\main.py"):
         done = xcompat("run", "--", typed)
         assert (done.stdout, done.stderr) == ("1\n", "xcompat: configured before torch\n")
+    machine = xcompat("detect", "--app", home)
+    assert (machine.returncode, str(home / "python.exe") in machine.stdout) == (0, True), machine.stderr
     assert not list(home.rglob("xcompat*"))
     write(settings, f"{base / 'Lib'}\n{base / 'DLLs'}\n")
     assert "use `xcompat install`" in xcompat("run", "--", "run_cpu.bat").stderr

@@ -127,6 +127,7 @@ def test_the_users_routes_win_and_later_ones_win_over_earlier():
     ("routes", "words"),
     [
         ({"conv2d": "cudnn"}, "choose cuDNN for convolution, which crashes here"),
+        ({"conv2d": "stock"}, "leave convolution to torch, so it may use cuDNN, which crashes here"),
         ({"conv2d": "miopen"}, "'miopen', which this machine does not have"),
         ({"conv2d cuda:3": "native"}, "cuda:3, which is not among those tested"),
     ],
@@ -142,7 +143,7 @@ def test_stored_decisions_apply_only_to_probed_devices():
         for name in ("cuda:0", "cpu")
     ]
     policy = decide(report(), stored=stored)
-    assert policy.decisions == (stored[0],) and "Tuned conv2d in float16 (x): faster." in str(policy)
+    assert policy.decisions == (stored[0],) and "Tuned conv2d in float16: faster." in str(policy)
 
 
 REPAIRED = report(

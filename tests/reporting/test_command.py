@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
+from support import reports
 
 from xcompat.cli.matrix import print_probe
 from xcompat.policy.decide import decide
 from xcompat.probing.results import Report
-from xcompat.records import from_json
+from xcompat.records import from_json, to_json
 from xcompat.reporting.blocks import Code, Items, Words, plain_table
 from xcompat.reporting.markdown import to_markdown
 from xcompat.reporting.sources import SIZE_LIMIT
@@ -170,9 +171,21 @@ def test_wrong_calls_are_refused_and_lose_nothing(report, healthy, tmp_path):
         ["--html", "--json", saved],
         [saved, "-o", saved],
         [saved, "-o", tmp_path / "missing" / "r.md"],
+        [saved, "-o", tmp_path / "mine.py"],
+        [saved, "-o", tmp_path / "r.pdf"],
+        [saved, "-o", tmp_path / "Makefile"],
+        [saved, "--html", "-o", tmp_path / "r.json"],
+        [saved, "--app", tmp_path],
     ]
     assert [report(*call).code for call in calls] == [2] * len(calls)
     assert json.loads(saved.read_text()) == healthy
+    assert list(tmp_path.iterdir()) == [saved]
+    assert "put -o before it" in report(tmp_path / "report.html").err
+
+
+def test_an_address_can_be_copied_from_the_markdown():
+    text = to_markdown([Items(["See https://example.org/a_b#c."])])
+    assert text.strip() == "- See `https://example.org/a_b#c`."
 
 
 def test_a_machine_whose_torch_cannot_start_still_gets_a_report(report, tmp_path, monkeypatch):
@@ -185,9 +198,9 @@ def test_a_machine_whose_torch_cannot_start_still_gets_a_report(report, tmp_path
     assert "margarethe" not in done.out
 
 
-def screen(body):
+def screen(body, width=80):
     found, out = from_json(Report, body), io.StringIO()
-    print_probe(Console(file=out, width=80), found, decide(found))
+    print_probe(Console(file=out, width=width), found, decide(found))
     return out.getvalue()
 
 
@@ -202,3 +215,15 @@ def test_the_terminal_shows_faults_and_folds_the_rest(healthy, broken):
         "status"
     ] = "wrong"
     assert re.search(r"Top-k selection .* WRONG fp16", screen(healthy))
+
+
+@pytest.mark.parametrize("width", [20, 40, 60, 70])
+def test_a_narrow_terminal_cuts_no_word(broken, width):
+    text = screen(broken, width)
+    assert "…" not in text and {"Transposed", "Convolution", "CRASH"} <= set(text.split())
+
+
+def test_the_terminal_blames_the_kernel_at_the_root_and_points_to_no_absent_fix():
+    found = reports.report({"* matmul": "crash", "* blas": "crash", "sdpa math": "crash"}, (reports.CPU,))
+    text = screen(to_json(found))
+    assert "What went wrong\n- Matrix product on the BLAS library" in text and "fix above" not in text

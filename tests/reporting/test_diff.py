@@ -2,6 +2,10 @@ import copy
 import json
 
 import pytest
+from support import reports
+
+from xcompat.probing.results import Witness
+from xcompat.records import to_json
 
 
 def with_status(body, status, route="cudnn"):
@@ -81,3 +85,20 @@ def test_onnxruntime_and_known_faults_count(report, healthy):
 def test_an_op_that_loses_its_last_route_is_a_regression(report, healthy):
     check = {"op": "conv2d", "route": "policy", "dtype": "float16", "status": "wrong", "device": "cuda:0"}
     assert compared(report, healthy, healthy | {"checks": [check]})["broke"][0]["route"] == "any"
+
+
+def saved(statuses, witness):
+    found = reports.report(statuses, (reports.CPU,), witnesses=(Witness("attention-scale", "cpu", witness),))
+    return to_json(found)
+
+
+@pytest.mark.parametrize("hidden", ["unsupported", "ok"])
+def test_a_fault_that_a_repair_uncovers_is_no_regression(report, hidden):
+    bad = saved(
+        {"sdpa* flash": "wrong", "conv* onednn": "crash", "conv2d transposed_conv": "unsupported"}, hidden
+    )
+    good = saved({"conv2d transposed_conv": "slow"}, "wrong")
+    assert not compared(report, bad, good)["broke"]
+    assert not compared(report, good, bad)["mended"]
+    assert "| Known fault | Guard |" in report("--diff", bad, good).out
+    assert compared(report, saved({}, "ok"), saved({}, "wrong"))["broke"]

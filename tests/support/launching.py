@@ -23,7 +23,7 @@ def learn(call):
     print("asked to learn", call.describe(), file=sys.stderr, flush=True)
     if call.options.get("breaks_learning"):
         raise KeyError(call.device)
-    return types.SimpleNamespace(rule=call.options.get("rule"), message="a lesson")
+    return types.SimpleNamespace(rule=call.options.get("rule"), message="a lesson", blames_settings=False)
 
 startup = sys.modules["xcompat.startup"] = types.ModuleType("xcompat.startup")
 learning = sys.modules["xcompat.learning"] = types.ModuleType("xcompat.learning")
@@ -66,3 +66,18 @@ def xcompat(*arguments, **options) -> subprocess.CompletedProcess:
 
 def snapshot(folder: Path) -> dict:
     return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
+def python_with_only_torch(folder):
+    """An app's own Python: this one's torch, without xcompat or what only xcompat needs."""
+    import torch
+
+    ours = ("xcompat", "cffi", "pycparser", "packaging", "platformdirs", "typer", "rich", "onnx", ".pth")
+    run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
+    python = folder / "bin" / "python"
+    site = site_of(python)
+    for package in Path(torch.__file__).parents[1].iterdir():
+        if not any(name in package.name for name in ours):
+            (site / package.name).symlink_to(package)
+    assert "No module named 'cffi'" in run(python, "-c", "import cffi").stderr
+    return python

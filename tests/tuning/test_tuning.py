@@ -9,6 +9,7 @@ from support.faults import CONV, Fault, broken
 
 from xcompat.calls import TensorSpec
 from xcompat.probing.cases.attention import attention_call
+from xcompat.probing.cases.convolution import conv_call
 from xcompat.tuning.choice import Timing, winner
 from xcompat.tuning.demand import grouped, usual
 
@@ -54,6 +55,7 @@ def test_the_usual_calls_fall_into_different_classes():
 
 APP = """
 import sys, torch
+print("the app's own output")
 image, weight = torch.randn(2, 8, 64, 64), torch.randn(8, 8, 3, 3)
 with torch.profiler.profile() as profile:
     for _ in range(3):
@@ -80,7 +82,18 @@ def test_a_command_is_tuned_for_its_own_calls_and_then_uses_the_winner(tmp_path)
     assert (
         "elsewhere" in xcompat("run", "--", sys.executable, app, environment=environment).stderr.splitlines()
     )
-    assert xcompat("tune", "--reset", environment=environment).stdout == "Forgot 1 tuned choice.\n"
+    assert row["sizes"] == "input 2x8x64x64, weight 8x8x3x3"
+    # Without the fault's variables, this is another stack.
+    assert [xcompat("tune", "--reset").stdout for _ in range(2)] == [
+        "Forgot 1 tuned choice.\n",
+        "Forgot 0 tuned choices.\n",
+    ]
+
+
+def test_a_call_is_shown_with_its_real_steps():
+    call = conv_call("conv2d", "float32", (2, 8, 64, 64), 4, 3, stride=2, dilation=3)
+    assert call.sizes().startswith("input 2x8x64x64, weight 4x8x3x3")
+    assert call.sizes().endswith("stride 2x2, dilation 3x3")
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,13 @@ import io
 import os
 import pkgutil
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from xcompat import __version__
-from xcompat.cli import commands
+from xcompat.cli import arguments, commands
 from xcompat.errors import UsageError, XcompatError
 from xcompat.text import say
 
@@ -31,8 +32,30 @@ def _root(
 ) -> None:
     """Find what is broken in this machine's GPU stack, and keep PyTorch apps off it.
 
-    Start with: xcompat probe
+    Start with: xcompat probe --app FOLDER, where FOLDER holds your app.
     """
+
+
+_EPILOG = """`xcompat COMMAND --help` explains one command.
+
+\b
+Variables:
+  XCOMPAT_DISABLE=1   Probe nothing and change nothing.
+  XCOMPAT_SETTINGS    The settings file, instead of xcompat.ini.
+  XCOMPAT_CACHE_DIR   Where results are stored.
+  XCOMPAT_TIMEOUT     Seconds that one test may take.
+
+The manual is the docs folder of xcompat's source. Begin with docs/apps.md."""
+
+
+class _Command(typer.core.TyperCommand):
+    """typer would wrap an argument's name in more brackets, and list it with its Python type."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [
+            "[OPTIONS]",
+            *(str(each.metavar) for each in self.params if each.param_type_name == "argument"),
+        ]
 
 
 def build_app() -> typer.Typer:
@@ -43,10 +66,17 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(_root)
+    app.callback(epilog=_EPILOG)(_root)
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    for command in app.registered_commands:
+        command.cls = _Command
     return app
+
+
+def _words() -> list[str]:
+    typed = sys.argv[1:]
+    return [*typed[1:2], "--help"] if typed[:1] == ["help"] else arguments.mended(typed)
 
 
 def main() -> None:
@@ -55,7 +85,7 @@ def main() -> None:
             stream.reconfigure(errors="replace")  # Legacy code pages lack letters that names and logs use.
     try:
         try:
-            build_app()(sys.argv[1:], prog_name="xcompat")  # Left to click, * and %X% expand on Windows.
+            build_app()(_words(), prog_name="xcompat")  # Left to click, * and %X% expand on Windows.
         finally:
             if sys.stdout is not None:
                 sys.stdout.flush()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 
 import typer
 from rich.console import Console
@@ -15,6 +15,16 @@ from xcompat.text import say
 from xcompat.variables import is_disabled
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+AppOption = Annotated[
+    Optional[str],  # noqa: UP045 - old releases of typer cannot read `X | None`.
+    typer.Option(
+        metavar="PATH", help="Use this app's Python instead of xcompat's: the app's folder, or its Python."
+    ),
+]
+SettingsOption = Annotated[
+    Optional[str],  # noqa: UP045
+    typer.Option(metavar="FILE", help="Read this file instead of xcompat.ini."),
+]
 
 
 def console(*, stderr: bool = False) -> Console:

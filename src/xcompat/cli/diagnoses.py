@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -17,8 +18,11 @@ _LABELS = {
 }
 
 
-def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis]) -> None:
-    """Each message's likeliest cause in full, with its other causes beneath it."""
+def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis], protected: bool = False) -> None:
+    """Each message's likeliest cause in full, with its other causes beneath it.
+
+    `protected` says that the app failed under `xcompat run`, which is then no remedy.
+    """
     by_id = {diagnosis.id: diagnosis for diagnosis in diagnoses}
 
     def leader(diagnosis: Diagnosis) -> str:
@@ -27,12 +31,19 @@ def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis]) -> None:
     for number, first in enumerate(each for each in diagnoses if leader(each) == each.id):
         if number:
             console.print()
-        _print_in_full(console, first)
+        _print_in_full(console, first, protected)
         others = [each for each in diagnoses if leader(each) == first.id and each is not first]
         for other in others:
             console.print()
             _line(console, f"  Less likely: {other.title} [{other.id}]", "bold")
-            _line(console, f"    Fix: {other.fix}")
+            _line(console, f"    Fix: {_fix(other, protected)}")
+
+
+def _fix(diagnosis: Diagnosis, protected: bool) -> str:
+    if not protected:
+        return diagnosis.fix
+    sentences = re.split(r"(?<=\.) (?=[A-Z`]|xcompat)", diagnosis.fix)
+    return " ".join(each for each in sentences if "`xcompat run" not in each) or "No other is known."
 
 
 def print_explanation(console: Console, explanation: Explanation) -> None:
@@ -47,9 +58,16 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         console.print()
         _line(console, "These warnings did not cause it:")
         print_diagnoses(console, explanation.set_aside)
+    if not explanation.diagnoses:
+        console.print()
+        _line(
+            console, "A bare segmentation fault or access violation, a hang or a wrong image names no cause."
+        )
+        _line(console, "To test the app's GPU stack: `xcompat probe --app FOLDER`.")
+        _line(console, "To find the call that crashes, start the app with `xcompat run -- COMMAND`.")
 
 
-def _print_in_full(console: Console, diagnosis: Diagnosis) -> None:
+def _print_in_full(console: Console, diagnosis: Diagnosis, protected: bool) -> None:
     label, style = _LABELS[diagnosis.severity]
     _line(console, f"{label}: {diagnosis.title} [{diagnosis.id}]", style)
     for quoted in diagnosis.evidence:
@@ -57,8 +75,11 @@ def _print_in_full(console: Console, diagnosis: Diagnosis) -> None:
     _line(console, f"  Cause: {diagnosis.cause}")
     if diagnosis.reasons:
         _line(console, f"  Why this one: {'; '.join(diagnosis.reasons)}.")
-    _line(console, f"  Fix: {diagnosis.fix}")
-    if diagnosis.handled:
+    _line(console, f"  Fix: {_fix(diagnosis, protected)}")
+    if protected:
+        if diagnosis.handled and diagnosis.severity == "fatal":
+            _line(console, "  This got past xcompat. `xcompat report --app FOLDER` helps to report it.")
+    elif diagnosis.handled:
         _line(console, "  xcompat.configure() handles this, and so does `xcompat run -- COMMAND`.")
     elif diagnosis.severity != "harmless":
         _line(console, "  xcompat.configure() does not handle this.")

@@ -48,9 +48,10 @@ def _rows(environment: Environment) -> list[tuple[str, str]]:
     return rows
 
 
-def print_machine(console: Console, environment: Environment) -> None:
+def print_machine(console: Console, environment: Environment, python: str | None = None) -> None:
     # The terminal wraps long lines itself, so that a command can be copied in one piece.
-    for label, text in _rows(environment):
+    system, *rest = _rows(environment)
+    for label, text in (system, *([("Python", python)] if python else []), *rest):
         console.print(printable(f"{label:<10} {text}"), soft_wrap=True)
     for finding in environment.findings:
         console.print()

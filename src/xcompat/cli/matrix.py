@@ -10,37 +10,68 @@ from rich.console import Console
 from rich.text import Text
 
 from xcompat.catalog import OPS, route_words
+from xcompat.cli import hints
 from xcompat.cli.machine import print_machine
+from xcompat.launchers.apps import app_at, existing
+from xcompat.launchers.stacks import Stack
 from xcompat.policy import wording
 from xcompat.policy.model import Policy
-from xcompat.probing.results import FAULTS, Report, Result
+from xcompat.probing.results import FAULTS, Report
 from xcompat.reporting.blocks import Table
-from xcompat.reporting.matrix import LEGEND, capitalized, matrices, onnx_line, verdict
-from xcompat.text import printable, shorten
+from xcompat.reporting.matrix import (
+    LEGEND,
+    capitalized,
+    device_of,
+    is_torchs_own,
+    matrices,
+    onnx_line,
+    verdict,
+)
+from xcompat.text import listing, printable, shorten
 
 _STYLES = {"plain": "", "quiet": "dim", "good": "green", "doubtful": "yellow", "bad": "bold red"}
 
 
-def _table(matrix: Table) -> rich.table.Table:
-    table = rich.table.Table(*matrix.columns, box=None, pad_edge=False)
-    for row in matrix.rows:
-        table.add_row(*(Text(cell.text, _STYLES[cell.tone]) for cell in row))
-    return table
+def _print_matrix(console: Console, matrix: Table) -> None:
+    texts = [matrix.columns, *([cell.text for cell in row] for row in matrix.rows)]
+    widths = [
+        max(len(word) for text in column for word in text.split()) for column in zip(*texts, strict=True)
+    ]
+    if sum(widths) + 2 * (len(widths) - 1) <= console.width:
+        table = rich.table.Table(box=None, pad_edge=False)
+        for title, width in zip(matrix.columns, widths, strict=True):
+            table.add_column(title, min_width=width, overflow="fold")
+        for row in matrix.rows:
+            table.add_row(*(Text(cell.text, _STYLES[cell.tone]) for cell in row))
+        console.print(table)
+        console.print(LEGEND, style="dim")
+        return
+    for name, *cells in matrix.rows:  # Too narrow for columns.
+        console.print(Text(name.text))
+        for title, cell in zip(matrix.columns[1:], cells, strict=True):
+            if cell.tone != "quiet":
+                console.print(Text.assemble(f"  {title}: ", (cell.text, _STYLES[cell.tone])))
 
 
-def _evidence(results: Sequence[Result]) -> list[str]:
-    """What the faulty kernels said, each message once."""
-    said: dict[str, str] = {}
-    for result in results:
-        if result.status in FAULTS and not result.inferred:
-            lines = [line.strip() for line in result.stderr.splitlines() if "panicked at" not in line]
-            first = next(filter(None, lines), "") if result.status == "crash" else ""
-            words = f"{result.detail}: {first}" if first else result.detail
-            said.setdefault(
-                "".join(char for char in words if not char.isdigit()),
-                f"{capitalized(OPS[result.op].words)} on {route_words(result.op, result.route)}: {words}",
-            )
-    return [shorten(line, 200) for line in said.values()][:3]
+def _evidence(report: Report) -> list[str]:
+    """What the faulty kernels said, each message once, with the ops nearest to its cause."""
+    faults = [each for each in report.results if each.status in FAULTS and not each.inferred]
+    # A substitute fails because one of torch's kernels does, and many of those lean on matrix products.
+    faults = [
+        each for each in faults if is_torchs_own(each, device_of(report, each.device).runtime)
+    ] or faults
+    said: dict[str, tuple[str, dict[str, None]]] = {}
+    for result in sorted(faults, key=lambda each: each.route != "blas"):
+        lines = [line.strip() for line in result.stderr.splitlines() if "panicked at" not in line]
+        first = next(filter(None, lines), "") if result.status == "crash" else ""
+        words = f"{result.detail}: {first}" if first else result.detail
+        _, subjects = said.setdefault("".join(char for char in words if not char.isdigit()), (words, {}))
+        subjects[f"{OPS[result.op].words} on {route_words(result.op, result.route)}"] = None
+    return [shorten(f"{_some(list(subjects))}: {words}", 240) for words, subjects in said.values()][:3]
+
+
+def _some(subjects: list[str]) -> str:
+    return capitalized(listing(subjects if len(subjects) < 3 else [subjects[0], f"{len(subjects) - 1} more"]))
 
 
 def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
@@ -58,30 +89,36 @@ def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
             console.print(item, soft_wrap=True)
 
 
-def _next_step(report: Report, policy: Policy) -> str:
+def _next_step(report: Report, policy: Policy, app: str | None) -> str:
+    install = f"`xcompat install {hints.quoted(app) if app and app_at(existing(app)) else 'FOLDER'}`"
     if policy.stranded:
-        return "Try any fix above. To ask for help, share what `xcompat report` prints."
+        fix = "Try the fix above. " if report.environment.findings else ""
+        return f"{fix}To ask for help, share what {hints.command('report', app)} prints."
+    if policy.allows_a_fault:
+        return f"Remove that route from {printable(policy.settings_file)}."
     if not report.settled:
-        return "Close other programs that use the GPU, then run `xcompat probe` again."
-    if any(result.status in FAULTS for result in report.results):
-        return "Next, protect your app: `xcompat install FOLDER`, with the app's folder."
+        return f"Close other programs that use the GPU, then run {hints.command('probe', app)} again."
+    learned = any(decision.source == "learned" for decision in policy.decisions)
+    if learned or any(result.status in FAULTS for result in report.results):
+        return f"Next, protect your app: {install}, or `xcompat run -- COMMAND`."
     if guards := len({guard.id for guard in policy.guards}):
-        return f"To guard an app against {guards} rare known fault{'s' * (guards > 1)}: `xcompat install FOLDER`."
+        return f"To guard an app against {guards} rare known fault{'s' * (guards > 1)}: {install}."
     return ""
 
 
-def print_probe(console: Console, report: Report, policy: Policy) -> None:
-    print_machine(console, report.environment)
+def print_probe(console: Console, report: Report, policy: Policy, stack: Stack | None = None) -> None:
+    print_machine(console, report.environment, stack.python if stack else None)
     for devices, matrix in matrices(report, brief=True).items():
         console.print(Text(f"\n{devices}", "bold") if len(policy.verified) > 1 else "")
-        console.print(_table(matrix))
-    console.print(LEGEND, style="dim")
+        _print_matrix(console, matrix)
     if providers := onnx_line(report):
         console.print(printable(providers))
-    faults = [*wording.census_lines(report.census, report.results), *_evidence(report.results)]
+    faults = [*wording.census_lines(report.census, report.results), *_evidence(report)]
     _print_list(console, "What went wrong", faults)
     _print_list(console, "What xcompat does", wording.changes(policy))
     words = verdict(report, policy)
     console.print(Text(f"\n{words.text}", f"bold {_STYLES[words.tone]}"))
-    if step := _next_step(report, policy):
-        console.print(step)
+    if step := _next_step(report, policy, stack.app if stack else None):
+        console.print(step, soft_wrap=True)
+    if stack and not stack.app:
+        console.print(hints.OWN_PYTHON, soft_wrap=True)

@@ -16,7 +16,7 @@ def _cost(cost: Cost) -> str:
 def print_tuning(console: Console, tuning: Tuning) -> None:
     changed = [row for row in tuning.rows if row.after.route != row.before.route]
     for row in changed:
-        console.print(f"{row.op} in {row.dtype} on {row.device} ({row.size_class})", style="bold")
+        console.print(f"{row.op} in {row.dtype} on {row.device}, for calls like {row.sizes}", style="bold")
         console.print(f"  before  {_cost(row.before)}")
         console.print(
             f"  after   {_cost(row.after)} ({row.before.seconds / row.after.seconds:.1f} times as fast)"
@@ -26,7 +26,7 @@ def print_tuning(console: Console, tuning: Tuning) -> None:
     )
     if changed:
         console.print(
-            "Your apps use these routes from their next start. `xcompat tune --reset` forgets them."
+            "Apps on this Python use these routes from their next start. `xcompat tune --reset` forgets them."
         )
     if tuning.unmeasured:
         console.print(f"{tuning.unmeasured} more had only one route, or did not fit in memory.")

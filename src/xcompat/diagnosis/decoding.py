@@ -61,6 +61,19 @@ def text_blocks(stream: IO[bytes]) -> Iterator[str]:
         block = _read_block(stream)
 
 
+def decoded_blocks(stream: IO[str]) -> Iterator[str]:
+    size = 0
+    try:
+        while block := stream.read(BLOCK_SIZE):
+            size += len(block)
+            check_size(size)
+            yield block.replace("\0", "")
+    except UnicodeError as error:
+        raise UsageError(
+            f"The log is not in the encoding that it was opened with ({error}). Use mode 'rb'."
+        ) from None
+
+
 def _read_block(stream: IO[bytes]) -> bytes:
     """A whole block even from a pipe, so that wide characters stay aligned."""
     block = bytearray()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, cast
 
 from xcompat.detection.model import Environment
 from xcompat.diagnosis import advice, decoding, matching, prefilter, ranking
@@ -61,10 +61,16 @@ def explain(
 
 
 def explain_stream(
-    stream: IO[bytes], *, environment: Environment | None = None, report: Report | None = None
+    stream: IO[bytes] | IO[str], *, environment: Environment | None = None, report: Report | None = None
 ) -> list[Diagnosis]:
-    """As `explain`, for a file opened in binary mode or a pipe, in bounded memory."""
-    return list(_examine(_read(decoding.text_blocks(stream)), environment, report).diagnoses)
+    """As `explain`, for an open file or a pipe, in bounded memory. Binary mode copes with any encoding."""
+    if not hasattr(stream, "read"):
+        raise UsageError(f"explain_stream() takes an open file, not {type(stream).__name__}. Open it first.")
+    if isinstance(stream.read(0), str):
+        blocks = decoding.decoded_blocks(cast("IO[str]", stream))
+    else:
+        blocks = decoding.text_blocks(cast("IO[bytes]", stream))
+    return list(_examine(_read(blocks), environment, report).diagnoses)
 
 
 def examine_stream(stream: IO[bytes], probe: Callable[[], Report] | None = None) -> Explanation:
@@ -80,6 +86,8 @@ def _read(blocks: Iterable[str]) -> Page:
 
 
 def _examine(page: Page, environment: Environment | None, report: Report | None) -> Explanation:
+    if not isinstance(environment, Environment | None) or not isinstance(report, Report | None):
+        raise UsageError("`environment` takes what xcompat.detect() returns, and `report` what probe() does.")
     environment = environment or (report.environment if report else None)
     context = read_context(page, environment)
     hits = matching.find_hits(page)

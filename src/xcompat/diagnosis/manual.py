@@ -17,7 +17,8 @@ _INTRODUCTION = """\
 
 Search this page for your error message, or let [`xcompat explain`](explain.md) do it: it also ranks the
 causes and words the fix for your app. One message can stand under several causes. In a message, `*` and `...`
-stand for text that varies. [Handled](explain.md#the-answer) means that xcompat has a guard, a repair or another route.
+stand for text that varies. FOLDER is [your app's folder](apps.md#testing-an-apps-python).
+[Handled](explain.md#the-answer) means that xcompat has a guard, a repair or another route.
 
 Generated from `src/xcompat/diagnosis/data/` by `python -m xcompat.diagnosis.manual docs/troubleshooting.md`.
 Causes and fixes are model-labelled from the linked public reports, and were not tried on an AMD card."""

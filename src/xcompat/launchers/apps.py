@@ -65,18 +65,33 @@ ADAPTERS = (
     Adapter("InvokeAI", ("invokeai.yaml",), _invokeai_nodes, "__init__.py"),
 )
 _INSIDE_PORTABLE_PACKAGES = ("ComfyUI", "webui")
+PATH_ADVICE = "Check its spelling. Put a path with spaces in quotes, with no \\ before the closing one."
 
 
-def recognise(given: Path) -> tuple[Adapter, Path]:
-    """The app in `given`, and its own folder, which a portable package keeps one level down."""
-    folder = Path(os.path.abspath(os.path.expanduser(given)))
-    if not os.path.isdir(folder):
-        raise UsageError(f"{folder} is not a folder. Give the folder that holds the app.")
-    for place in (folder, *(folder / name for name in _INSIDE_PORTABLE_PACKAGES)):
+def existing(given: str | Path) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if not os.path.exists(path):
+        raise UsageError(f"{path} does not exist. {PATH_ADVICE}")
+    return path
+
+
+def app_at(path: Path) -> tuple[Adapter, Path] | None:
+    """The app that `path` is, holds or is a part of, and its own folder."""
+    package = (
+        path.parent if path.suffix.lower() == ".bat" else path
+    )  # A portable one keeps it one level down.
+    for place in (path, *(package / name for name in _INSIDE_PORTABLE_PACKAGES), *path.parents[:2]):
         for adapter in ADAPTERS:
             with contextlib.suppress(OSError):
                 if all((place / marker).exists() for marker in adapter.markers):
                     return adapter, place
+    return None
+
+
+def recognise(given: Path) -> tuple[Adapter, Path]:
+    folder = existing(given)
+    if found := app_at(folder):
+        return found
     raise UsageError(
         f"No app that xcompat knows is in {folder}. Give the folder that holds ComfyUI's main.py, the "
         "launch.py of Stable Diffusion web UI, Forge or SD.Next, or InvokeAI's invokeai.yaml. "

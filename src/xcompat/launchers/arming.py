@@ -35,5 +35,14 @@ def _protect() -> None:
         from xcompat.launchers.protection import protect
 
         protect()
+    except KeyboardInterrupt as interrupt:
+        say("stopped. The tests that are left will run at the next start.")
+        _end_without_a_traceback(interrupt)
+        raise
     except Exception as error:
         say(f"the app runs unprotected, because xcompat failed ({type(error).__name__}: {error}).")
+
+
+def _end_without_a_traceback(interrupt: KeyboardInterrupt) -> None:
+    usual = sys.excepthook
+    sys.excepthook = lambda kind, error, trace: None if error is interrupt else usual(kind, error, trace)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import hashlib
 import json
 import os
@@ -23,6 +24,29 @@ from xcompat.text import say
 _FOLDER = "journals"
 _MOST_SUSPECTS = 4
 _FORGOTTEN_AFTER_SECONDS = 30 * 24 * 3600
+
+
+class Result(enum.IntEnum):
+    """What came of a crash. It is also the exit code of postmortem.py."""
+
+    NO_CRASH = 0
+    LEARNED = 80
+    SETTINGS = 81
+    WILL_RECORD = 82
+    NO_WAY = 83
+    PUT_OFF = 84
+
+
+NEXT_STEPS = {
+    Result.LEARNED: "a way around this crash is stored. Start the app again.",
+    Result.SETTINGS: "change the settings file as said above, then start the app again.",
+    Result.WILL_RECORD: (
+        "the call at fault is not known yet. Start the app again and do the same: "
+        "the next run records calls, and may crash once more."
+    ),
+    Result.NO_WAY: "recording did not lead to a way around this crash. To report it: `xcompat report --app FOLDER`.",
+    Result.PUT_OFF: "start the app again: xcompat will then look for a way around the crash.",
+}
 
 
 def _this_app() -> str:
@@ -52,7 +76,8 @@ def start_watching() -> Watch | None:
         for path in sorted(folder.iterdir()):
             with contextlib.suppress(OSError):
                 if path.suffix == SUFFIX and _recording_request(path) == request:
-                    settle(path, announce=True)
+                    if settle(path, announce=True) == Result.NO_WAY:
+                        say(NEXT_STEPS[Result.NO_WAY])
                 elif time.time() - path.stat().st_mtime > _FORGOTTEN_AFTER_SECONDS:
                     with deaths.claim(path) as death:
                         in_use = death is None and path.suffix == SUFFIX and path.stat().st_size > 0
@@ -61,7 +86,9 @@ def start_watching() -> Watch | None:
         recording = request.exists()
         journal = Journal(folder, app, (lambda: _remove(request)) if recording else None)
         if recording:
-            say("recording each call in this run to find the one that crashed, so the app may be slower.")
+            say(
+                "recording each call to find the one that crashed. This run may be slower, and crash once more."
+            )
         _leave_instructions(journal)
         return Watch(journal, thorough=recording)
     return None
@@ -73,31 +100,28 @@ def _what_died(death: deaths.Death, when: str) -> str:
     return f"{when}the app crashed in native code: it {death.crash()}{doing}{place}."
 
 
-def settle(path: Path, *, announce: bool) -> None:
+def settle(path: Path, *, announce: bool) -> Result:
     """Learn what a journal has to teach, then delete it. An interruption leaves it for the next start."""
+    result = Result.NO_CRASH
     with deaths.claim(path) as death:
         if death is None:
-            return
+            return result
         request = _recording_request(path)
         if death.crash():
             if announce:
                 say(_what_died(death, "last time, "))
-            if _learn(death):
-                _remove(request)
-            elif death.recording:
-                _remove(request)
-                say("recording did not lead to a way around this crash. `xcompat report` helps to report it.")
-            else:
+            result = _learn(death) or (Result.NO_WAY if death.recording else Result.WILL_RECORD)
+            if result == Result.WILL_RECORD:
                 request.touch()
-                say(
-                    "the call at fault is not known yet. The next run records calls, and may crash once more."
-                )
+            else:
+                _remove(request)
         elif death.recording and death.saw_calls:
             _remove(request)
     _remove(path)
+    return result
 
 
-def _learn(death: deaths.Death) -> bool:
+def _learn(death: deaths.Death) -> Result | None:
     from xcompat.learning import learn
 
     # A thread that was only passing by may have begun its call after the one at fault.
@@ -110,9 +134,11 @@ def _learn(death: deaths.Death) -> bool:
             say(f"that could not be done: {error}")
             continue
         say(lesson.message)
+        if lesson.blames_settings:
+            return Result.SETTINGS
         if lesson.rule is not None:
-            return True
-    return False
+            return Result.LEARNED
+    return None
 
 
 def _leave_instructions(journal: Journal) -> None:
@@ -123,9 +149,9 @@ def _leave_instructions(journal: Journal) -> None:
             write_atomically(Path(folder, f"{journal.path.stem}.json"), json.dumps(twin, default=str))
 
 
-def review_run(folder: Path, pid: int, code: int) -> bool:
+def review_run(folder: Path, pid: int, code: int) -> Result:
     """After the `xcompat run` of `folder`, whose process `pid` gave `code`: deal with its crashes, if any."""
-    crashed = False
+    results = []
     for path in sorted(path for root in cache_dirs() for path in (root / _FOLDER).glob(f"*{SUFFIX}")):
         with deaths.claim(path, just_ended=str(folder)) as death:
             if death is None or death.run != str(folder):
@@ -137,17 +163,14 @@ def review_run(folder: Path, pid: int, code: int) -> bool:
         if not death.crash():
             settle(path, announce=False)
             continue
-        crashed = True
         say(_what_died(death, ""))
-        _settle_in_twin(path, folder / f"{path.stem}.json")
-        if path.exists():
-            say("start the app again: xcompat will then look for a way around the crash.")
-    return crashed
+        results.append(_settle_in_twin(path, folder / f"{path.stem}.json"))
+    return max(results, default=Result.NO_CRASH)
 
 
-def _settle_in_twin(path: Path, instructions: Path) -> None:
+def _settle_in_twin(path: Path, instructions: Path) -> Result:
     if sys.platform == "win32":  # There ZLUDA is injected or loaded by hand, so only the app itself has it.
-        return
+        return Result.PUT_OFF
     with contextlib.suppress(OSError, ValueError):
         twin = json.loads(instructions.read_bytes())
         command = [
@@ -158,4 +181,6 @@ def _settle_in_twin(path: Path, instructions: Path) -> None:
             str(path),
             *twin["path"],
         ]
-        subprocess.run(command, cwd=twin["cwd"], env=twin["env"], stdin=subprocess.DEVNULL, stdout=2)
+        done = subprocess.run(command, cwd=twin["cwd"], env=twin["env"], stdin=subprocess.DEVNULL, stdout=2)
+        return Result(done.returncode) or Result.PUT_OFF
+    return Result.PUT_OFF

@@ -16,6 +16,7 @@ def _start() -> None:
     else:
         boot = installed["boot"]
     os.environ.setdefault("XCOMPAT_LENT", installed["lent"])
+    os.environ["XCOMPAT_APP_FOLDER"] = installed.get("app", "")
     runpy.run_path(boot)
 
 

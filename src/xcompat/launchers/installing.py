@@ -9,7 +9,6 @@ import contextlib
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from pathlib import Path
 from xcompat.errors import UsageError, XcompatError
 from xcompat.launchers import lending
 from xcompat.launchers.apps import Adapter, recognise
-from xcompat.launchers.pythons import python_of
+from xcompat.launchers.pythons import check_version, python_of
 from xcompat.records import from_json, to_json
 from xcompat.storage import write_atomically
 from xcompat.text import decode
@@ -32,6 +31,7 @@ class _Manifest:
     lent: str
     folders_made: int = 0
     """How many of the folders above the extension did not exist before it."""
+    app: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Change:
 
 def _locate(folder: Path, extensions: Path | None) -> tuple[Adapter, Path, Path]:
     adapter, app = recognise(folder)
+    if extensions and not os.path.isdir(os.path.expanduser(extensions)):
+        raise UsageError(
+            f"{extensions.absolute()} is not a folder. Give --extensions the folder that {adapter.name} loads "
+            f"them from, or leave it out to use {adapter.extensions(app)}."
+        )
     hook = (extensions.expanduser().absolute() if extensions else adapter.extensions(app)) / _FOLDER
     return adapter, app, hook
 
@@ -60,15 +65,6 @@ def _folders_made(hook: Path) -> int:
     with contextlib.suppress(ValueError):
         return from_json(_Manifest, json.loads(_read(hook / _MANIFEST) or "")).folders_made
     return sum(not parent.exists() for parent in hook.parents)
-
-
-def _check_version(python: Path) -> None:
-    with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError):  # The app mends its own venv.
-        asked = [str(python), "-I", "-S", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
-        version = subprocess.run(asked, capture_output=True, timeout=30).stdout.decode().strip()
-        if tuple(map(int, version.split("."))) >= (3, 10):
-            return
-        raise XcompatError(f"{python} is Python {version}. Set the app up with Python 3.10 or later first.")
 
 
 @contextlib.contextmanager
@@ -87,8 +83,8 @@ def install(folder: Path, *, extensions: Path | None = None, dry_run: bool = Fal
     with _explaining_failure(folder):
         adapter, app, hook = _locate(folder, extensions)
         if python := python_of(app):
-            _check_version(python)
-        manifest = _Manifest(str(lending.BOOT_FILE), lending.offer(), _folders_made(hook))
+            check_version(python)
+        manifest = _Manifest(str(lending.BOOT_FILE), lending.offer(), _folders_made(hook), str(app))
         wanted = {  # The entry comes last, so that the app never runs half of the extension.
             _MANIFEST: json.dumps(to_json(manifest), indent=2) + "\n",
             **adapter.other_files,

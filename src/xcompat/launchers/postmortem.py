@@ -13,4 +13,4 @@ if __name__ == "__main__":
     from xcompat.launchers.crashes import settle
 
     with contextlib.suppress(KeyboardInterrupt):
-        settle(Path(sys.argv[1]), announce=False)
+        sys.exit(settle(Path(sys.argv[1]), announce=False))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import pkgutil
+import sys
+import warnings
 
 from xcompat import storage
+from xcompat.errors import XcompatWarning
 from xcompat.launchers import lending
-from xcompat.text import say
+from xcompat.text import printable, say
 from xcompat.variables import is_disabled
 
 WATCH = "XCOMPAT_WATCH"
@@ -16,14 +19,33 @@ _ANNOUNCED = "XCOMPAT_ANNOUNCED"
 """What a parent process has said, so that its workers do not repeat it."""
 
 
+def _show_our_warnings_plainly() -> None:
+    """The app's author did not call xcompat, so a file and a line of source would tell its user nothing."""
+    usual = warnings.formatwarning
+
+    def format_warning(
+        message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
+    ) -> str:
+        if issubclass(category, XcompatWarning):
+            return (
+                f"xcompat: {printable(str(message)).removeprefix('xcompat is ').removeprefix('xcompat ')}\n"
+            )
+        return usual(message, category, filename, lineno, line)
+
+    warnings.formatwarning = format_warning
+
+
 def protect() -> None:
     if is_disabled():
         return
     lending.borrow()  # The imports below may need it.
-    from xcompat.launchers import crashes
+    from xcompat.launchers import app_settings, crashes
     from xcompat.probing import cache
     from xcompat.startup import configure
 
+    _show_our_warnings_plainly()
+    script = next(iter(sys.argv), "")
+    app_settings.adopt(os.environ.get(app_settings.APP_FOLDER, ""), os.path.dirname(script))
     # A probe tells of its progress and of each change.
     quiet = bool(storage.files(cache.FOLDER, cache.report_name(cache.stack_key(), None)))
     chosen = os.environ.get(WATCH)
@@ -33,5 +55,5 @@ def protect() -> None:
     summary = configuration.summary()
     if os.environ.get(_ANNOUNCED) != summary:
         os.environ[_ANNOUNCED] = summary
-        for line in (*(configuration.policy.advice if quiet else ()), summary):
+        for line in (*(configuration.policy.notices if quiet else ()), summary):
             say(line)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from xcompat.errors import XcompatError
 from xcompat.launchers.lending import BOOT_FILE
 from xcompat.text import decode, say
 
@@ -25,7 +28,7 @@ _PTH_LINE = (
 )
 
 
-def _python_in(environment: Path) -> Path | None:
+def python_in(environment: Path) -> Path | None:
     names = ("Scripts/python.exe", "python.exe") if sys.platform == "win32" else ("bin/python", "python")
     return next((environment / name for name in names if os.path.isfile(environment / name)), None)
 
@@ -41,7 +44,7 @@ def _environments_of(folder: Path) -> Iterator[Path]:
 
 def python_of(folder: Path) -> Path | None:
     """The Python that was set up for the app in `folder`."""
-    return next(filter(None, map(_python_in, _environments_of(folder))), None)
+    return next(filter(None, map(python_in, _environments_of(folder))), None)
 
 
 def python_for(folder: Path) -> str:
@@ -53,8 +56,17 @@ def python_for(folder: Path) -> str:
         if any(active.glob("[Ll]ib/site-packages/torch")) or any(active.glob("lib/*/site-packages/torch")):
             if active == Path(sys.prefix):
                 break
-            return str(_python_in(active) or sys.executable)
+            return str(python_in(active) or sys.executable)
     return sys.executable
+
+
+def check_version(python: Path) -> None:
+    with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError):  # The app mends its own venv.
+        asked = [str(python), "-I", "-S", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
+        version = subprocess.run(asked, capture_output=True, timeout=30).stdout.decode().strip()
+        if tuple(map(int, version.split("."))) >= (3, 10):
+            return
+        raise XcompatError(f"{python} is Python {version}. Set the app up with Python 3.10 or later first.")
 
 
 def is_python(program: str) -> bool:
@@ -66,14 +78,21 @@ def is_embedded(python: Path) -> bool:
     return any(python.parent.glob("python*._pth"))
 
 
-def with_boot_script(command: list[str]) -> list[str]:
-    """A Python command line that loads xcompat first, if PYTHONPATH would not see to that."""
+class Arguments(NamedTuple):
+    options: list[str]
+    flags: str
+    program: list[str]
+    """`SCRIPT ...`, `-m MODULE ...` or `-c CODE ...`."""
+
+
+def split_arguments(rest: list[str]) -> Arguments | None:
+    """None if Python would run no program for them."""
     options: list[str] = []
-    rest, flags = command[1:], ""
+    flags = ""
     while rest and rest[0].startswith("-"):
         option = _OPTION.fullmatch(rest[0])
         if option is None or rest[0] == "-":  # --version, or a program on stdin.
-            return command
+            return None
         letters, kind, value = option.groups()
         flags += letters
         if kind in ("c", "m"):
@@ -82,9 +101,16 @@ def with_boot_script(command: list[str]) -> list[str]:
             break
         length = 2 if kind and not value else 1
         options, rest = options + rest[:length], rest[length:]
-    deaf = set(flags) & set("IES") or is_embedded(Path(command[0]))
     runnable = rest and (len(rest) > 1 if rest[0] in ("-c", "-m") else os.path.exists(rest[0]))
-    return [command[0], *options, str(BOOT_FILE), *rest] if deaf and runnable else command
+    return Arguments(options, flags, rest) if runnable else None
+
+
+def with_boot_script(command: list[str]) -> list[str]:
+    """A Python command line that loads xcompat first, if PYTHONPATH would not see to that."""
+    parts = split_arguments(command[1:])
+    if parts and (set(parts.flags) & set("IES") or is_embedded(Path(command[0]))):
+        return [command[0], *parts.options, str(BOOT_FILE), *parts.program]
+    return command
 
 
 @contextlib.contextmanager

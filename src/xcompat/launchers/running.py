@@ -30,15 +30,25 @@ class Outcome:
     """As in `subprocess`: negative for a signal."""
     failure: str | None = None
     """If the app failed by itself, the end of its error output."""
+    next_step: str | None = None
+    """To be said last."""
+    understood: bool = False
+    """The cause of the failure is known and has been said, so a diagnosis would only bury it."""
+    protected: bool = False
 
 
 def launch(
-    typed: Sequence[str], *, environment: Mapping[str, str] | None = None, watch: str | None = None
+    typed: Sequence[str],
+    *,
+    environment: Mapping[str, str] | None = None,
+    watch: str | None = None,
+    spare_stdout: bool = False,
 ) -> Outcome:
     """Run a command to its end, and learn from its crashes. Call it from the main thread.
 
     `environment` adds variables. `watch` is `module:function`; each process that imports torch calls that
-    function for the `Watch` to configure with, and then keeps no crash journal.
+    function for the `Watch` to configure with, and then keeps no crash journal. `spare_stdout` sends the
+    command's output to stderr.
     """
     command = commands.resolve(typed)
     variables = {**os.environ, **command.variables, **(environment or {})}
@@ -51,12 +61,19 @@ def launch(
             if command.python and pythons.is_embedded(command.python):
                 stack.enter_context(pythons.reaching_embedded(command.python))
             transcript = Transcript(folder)
+            stdout = (transcript.stderr or 2) if spare_stdout else transcript.stdout
             try:
-                pid, code = _run(command, variables, transcript.stdout, transcript.stderr)
+                pid, code = _run(command, variables, stdout, transcript.stderr)
             finally:
                 output = transcript.finish()
-        failed = _review(folder, pid, code) or (command.is_script and _ends_in_traceback(output))
-        return Outcome(code, output if failed else None)
+        protected, crash = (folder / BOOTED).exists(), _review(folder, pid, code)
+        stopped = was_killed(code) or (sys.platform != "win32" and code in _STOPPED_BY_SHELL)
+        if not (crash or (code and not stopped) or (command.is_script and _ends_in_traceback(output))):
+            return Outcome(code, protected=protected)
+        lacked_a_module = "ModuleNotFoundError" in output[-2000:]
+        step = crashes.NEXT_STEPS.get(crash) or (command.other_python if lacked_a_module else None)
+        understood = crash in (crashes.Result.LEARNED, crashes.Result.SETTINGS)
+        return Outcome(code, output, step, understood, protected)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -83,6 +100,11 @@ def _run(
                 preexec_fn=signals.die_with_us(),
             )  # fmt: skip
         except OSError as error:
+            if isinstance(error, FileNotFoundError) and os.path.isfile(error.filename or ""):
+                raise UsageError(
+                    f"Cannot start {error.filename}: the program that runs it is missing. "
+                    "Check its first line, or make its venv again if that was moved."
+                ) from None
             raise UsageError(
                 f"Cannot start {error.filename or 'the command'}: {error.strerror}. "
                 "Name a program, or a .py, .sh or .bat file."
@@ -92,9 +114,8 @@ def _run(
         return app.pid, app.wait()
 
 
-def _review(folder: Path, pid: int, code: int) -> bool:
-    """Say what the user should know of the run, and return whether the app failed by itself."""
-    stopped = was_killed(code) or (sys.platform != "win32" and code in _STOPPED_BY_SHELL)
+def _review(folder: Path, pid: int, code: int) -> crashes.Result:
+    """Say what the user should know of the run, and learn from its crashes."""
     if not (folder / BOOTED).exists():
         say(
             "nothing was protected: the command started no Python, or one that ignores PYTHONPATH "
@@ -102,11 +123,11 @@ def _review(folder: Path, pid: int, code: int) -> bool:
             "or use `xcompat install` on the app's folder."
         )
     with contextlib.suppress(KeyboardInterrupt):  # The next start takes over what is left to learn.
-        if crashes.review_run(folder, pid, code):
-            return True
+        if result := crashes.review_run(folder, pid, code):
+            return result
     if is_native_crash(code):
         say(f"the app crashed in native code: it {describe_exit(code)}.")
-    return code != 0 and not stopped
+    return crashes.Result.NO_CRASH
 
 
 def _ends_in_traceback(output: str) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from xcompat.catalog import FUSED_ATTENTION, LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
 from xcompat.detection.model import Device
+from xcompat.errors import UsageError
 from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
 from xcompat.policy.quirks import quirks
@@ -26,6 +27,15 @@ def decide(
     too_late: Collection[str] = (),
 ) -> Policy:
     """`stored` are learned and tuned decisions. `too_late` names repairs that this process can no longer make."""
+    if not isinstance(report, Report):
+        raise UsageError(
+            f"decide() takes the Report that xcompat.probe() returns, not {type(report).__name__}. "
+            "For a saved probe, use xcompat.records.from_json(xcompat.probing.results.Report, parsed_json)."
+        )
+    if not isinstance(settings, Settings | None):
+        raise UsageError(
+            f"`settings` must come from xcompat.policy.settings.load(), and not be {type(settings).__name__}."
+        )
     settings = settings or Settings()
     kept = [trial for trial in report.trials if trial.kept]
     repaired = report.repaired is not None and all(
@@ -59,15 +69,18 @@ def decide(
     if runtime == "cpu" and any(device.runtime != "cpu" for device in devices):
         flags.pop("sdpa.flash", None)  # It would switch the GPU's flash attention off too.
     flags |= {name: Flag(name, bool(value), "your settings say so") for name, value in settings.flags.items()}
+    objections = _against_the_evidence(overrides, results, runtime, settings.file)
     policy = Policy(
         runtime,
         (*(decisions | overrides).values(), *(each for each in stored if each.device in verified)),
         tuple(flag for flag in flags.values() if settings.flags.get(flag.name, True) is not None),
         tuple(Repair(trial.id, trial.setup, trial.reason) for trial in kept if repaired),
         tuple(guard for device in probed for guard in _guards(report, device, settings)),
-        (*_advice(report, found, settings, runtime, too_late), *_against_the_evidence(overrides, results)),
+        (*_advice(report, found, settings, runtime, too_late), *objections),
         dict(verified),
         settings.options.get("keep_library_on", False),
+        settings_file=settings.file,
+        allows_a_fault=bool(objections),
     )
     return with_providers(policy, report)
 
@@ -191,18 +204,30 @@ def _advice(
         )
 
 
+def objection(decision: Decision, statuses: Mapping[str, str], runtime: str, file: str) -> str | None:
+    """What to tell a user whose `decision` leads to a route that `statuses` shows to be broken."""
+    op, chosen = decision.op, decision.routes[0]
+    reached = [each.name for each in routes_of(op, runtime) if each.builtin] if chosen == STOCK else [chosen]
+    route = next((name for name in reached if statuses.get(name) in BROKEN), None)
+    if route is None:
+        return None
+    name, words = route_words(op, route), OPS[op].words
+    choice = (
+        f"leave {words} to torch, so it may use {name}" if chosen == STOCK else f"choose {name} for {words}"
+    )
+    remedy = f"Remove that route from {file}" if file else "Remove that route from them"
+    return f"Your settings {choice}, which {STATUS_WORDS[statuses[route]]} here. {remedy}."
+
+
 def _against_the_evidence(
-    overrides: dict[Subject, Decision], results: dict[Subject, list[Result]]
+    overrides: dict[Subject, Decision], results: dict[Subject, list[Result]], runtime: str, file: str
 ) -> list[str]:
     """The user's choice wins, but not in silence."""
     lines = (
-        f"Your settings choose {route_words(each.op, each.route)} for {OPS[each.op].words}, "
-        f"which {STATUS_WORDS[each.status]} here."
+        objection(decision, {each.route: each.status for each in results[subject]}, runtime, file)
         for subject, decision in overrides.items()
-        for each in results[subject]
-        if each.route == decision.routes[0] and each.status in BROKEN
     )
-    return list(dict.fromkeys(lines))
+    return list(dict.fromkeys(filter(None, lines)))
 
 
 def with_advice(policy: Policy, advice: Sequence[str]) -> Policy:

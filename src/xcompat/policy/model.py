@@ -59,11 +59,21 @@ class Policy:
     keep_library_on: bool = False
     onnx_providers: tuple[str | tuple[str | dict[str, str], ...], ...] = ()
     """For `InferenceSession(providers=...)`, best first: each a name, or a name and its options."""
+    settings_file: str = ""
+    """The file that the user's overrides came from."""
+    allows_a_fault: bool = False
+    """Whether those overrides let a call reach a kernel that was seen to fail. `advice` says which."""
 
     @property
     def stranded(self) -> tuple[Decision, ...]:
         """The ops that have no working route."""
         return tuple(decision for decision in self.decisions if not decision.routes)
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What a user should hear at every start."""
+        source = [f"Settings are read from {self.settings_file}."] if self.settings_file else []
+        return (*source, *self.advice)
 
     def __str__(self) -> str:
         from xcompat.policy.wording import describe

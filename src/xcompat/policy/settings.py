@@ -42,6 +42,7 @@ class Settings:
     flags: dict[str, bool | None] = field(default_factory=dict)
     """None leaves a flag as it is."""
     options: dict[str, bool] = field(default_factory=dict)
+    file: str = field(default="", compare=False)
 
     def plus(self, other: Settings) -> Settings:
         return Settings(
@@ -50,6 +51,7 @@ class Settings:
             self.repairs | other.repairs,
             self.flags | other.flags,
             self.options | other.options,
+            self.file or other.file,
         )
 
 
@@ -57,7 +59,8 @@ def _one_of(word: str, known: Collection[str], what: str) -> str:
     if word not in known:
         import difflib
 
-        close = difflib.get_close_matches(word, known, 1)
+        close = [each for each in known if each.startswith(f"{word}.")]
+        close += difflib.get_close_matches(word, known, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
         raise UsageError(f"{shorten(word, 60)!r} is not {what}. {hint}")
     return word
@@ -83,6 +86,12 @@ def _route_setting(subject: str, route: str) -> RouteSetting:
         _one_of(pattern, OPS, "an op")
     _one_of(route, set().union(*map(_route_names, ops)), f"a route of {pattern}")
     devices = [word for word in limits if re.fullmatch(r"cpu|cuda:\d+", word)]
+    for word in limits:
+        if word not in devices and re.match(r"cuda|gpu|rocm|hip|zluda|\d", word):
+            raise UsageError(
+                f"{shorten(word, 60)!r} does not name one device. Write '{pattern} cuda:0 = {route}' for the "
+                "first GPU, also an AMD one, or leave the device out to mean all."
+            )
     dtypes = [
         _DTYPE_NAMES[_one_of(word, _DTYPE_NAMES, "a dtype or a device")]
         for word in limits
@@ -134,7 +143,7 @@ def from_arguments(**sections: Mapping[str, object] | None) -> Settings:
 
 def parse(text: str, origin: str) -> Settings:
     """configparser would refuse repeated lines, join indented ones, and not say which line holds a bad value."""
-    settings, section = Settings(), None
+    settings, section = Settings(file=origin), None
     # Chinese and Japanese keyboards type full-width brackets and signs, which this makes plain.
     for number, raw in enumerate(re.split(r"\r*\n|\r", unicodedata.normalize("NFKC", text)), 1):
         line = re.sub(_QUOTES_AND_INVISIBLES, "", re.split("[#;]", raw, maxsplit=1)[0]).strip()

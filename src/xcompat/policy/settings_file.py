@@ -11,17 +11,20 @@ from xcompat.variables import variable
 Source = tuple[str, bytes]
 """A file's path and content."""
 NO_FILE: Source = ("", b"")
-_NAME = "xcompat.ini"
+NAME, VARIABLE = "xcompat.ini", "XCOMPAT_SETTINGS"
 _LARGEST = 1 << 16
+
+
+def first_present(places: list[str]) -> str | None:
+    # Notepad adds .txt, and Explorer hides that it did.
+    return next((each for place in places for each in (place, f"{place}.txt") if os.path.isfile(each)), None)
 
 
 def read(path: str | os.PathLike[str] | None = None) -> Source:
     """From `path`, or XCOMPAT_SETTINGS, or else xcompat.ini in the current or the user's settings folder."""
-    chosen = path or variable("XCOMPAT_SETTINGS")
-    places = [os.path.expanduser(chosen)] if chosen else [_NAME, str(user_folder("config") / _NAME)]
-    # Notepad adds .txt, and Explorer hides that it did.
-    present = (each for place in places for each in (place, f"{place}.txt") if os.path.isfile(each))
-    file = next(present, places[0] if chosen else None)
+    chosen = path or variable(VARIABLE)
+    places = [os.path.expanduser(chosen)] if chosen else [NAME, str(user_folder("config") / NAME)]
+    file = first_present(places) or (places[0] if chosen else None)
     if file is None:
         return NO_FILE
     try:

@@ -32,6 +32,12 @@ def _store(folder: str, name: str, body: dict[str, object]) -> None:
         )
 
 
+def _remove(folder: str, name: str) -> None:
+    storage.remove(folder, name)
+    if left := storage.files(folder, name):
+        raise XcompatError(f"Cannot remove {left[0]}. Check its permissions, or delete it yourself.")
+
+
 def _load(folder: str, name: str, key: str) -> Any:
     body = storage.load(folder, name)
     return body.get(key) if isinstance(body, dict) and body.get("schema") == SCHEMA else None
@@ -51,10 +57,7 @@ def add_learned(rule: LearnedRule) -> None:
 
 
 def remove_learned(rule: LearnedRule) -> None:
-    name = f"{rule.stack}-{rule.id}.json"
-    storage.remove(_LEARNED, name)
-    if left := storage.files(_LEARNED, name):
-        raise XcompatError(f"Cannot remove {left[0]}. Check its permissions, or delete it yourself.")
+    _remove(_LEARNED, f"{rule.stack}-{rule.id}.json")
 
 
 def tuned(stack: str) -> tuple[Decision, ...]:
@@ -67,6 +70,15 @@ def tuned(stack: str) -> tuple[Decision, ...]:
 
 def set_tuned(stack: str, decisions: Sequence[Decision]) -> None:
     _store(_TUNED, f"{stack}.json", {"decisions": to_json(decisions)})
+
+
+def forget_tuned() -> int:
+    """Remove the tuned choices of every stack, and say how many there were."""
+    stacks = {file.stem for file in storage.files(_TUNED)}
+    count = sum(len(tuned(stack)) for stack in stacks)
+    for stack in stacks:
+        _remove(_TUNED, f"{stack}.json")
+    return count
 
 
 def decisions_for(stack: str, with_tuned: bool = True) -> tuple[Decision, ...]:

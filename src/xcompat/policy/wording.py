@@ -36,7 +36,8 @@ def _remedy(decision: Decision) -> str:
         return "It is left to torch."
     if not decision.avoid and decision.source == "probe":
         return "Large calls run in chunks."
-    return f"It now uses {route_words(decision.op, decision.routes[0])}."
+    subject = "That call" if decision.source == "learned" else "It"
+    return f"{subject} now uses {route_words(decision.op, decision.routes[0])}."
 
 
 def _decision_lines(policy: Policy) -> list[str]:
@@ -64,7 +65,7 @@ def changes(policy: Policy) -> list[str]:
         lines.append(f"Repair {repair.id} ({listing(done) or 'a library loaded early'}): {repair.reason}.")
     lines += _decision_lines(policy)
     lines += [f"Flag {flag.name} is {'on' if flag.value else 'off'}: {flag.reason}." for flag in policy.flags]
-    return [printable(line) for line in (*lines, *policy.advice)]
+    return [printable(line) for line in (*lines, *policy.notices)]
 
 
 def summary(policy: Policy) -> str:
@@ -89,7 +90,7 @@ def summary(policy: Policy) -> str:
 
 def describe(policy: Policy) -> list[str]:
     tuned = [
-        f"Tuned {each.op} in {each.dtype} ({each.only}): {each.reason}."
+        f"Tuned {each.op} in {each.dtype}: {each.reason}."
         for each in policy.decisions
         if each.source == "tuned"
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from dataclasses import dataclass
 from typing import Literal
@@ -110,7 +111,7 @@ class OnnxRuntime:
     """Why it cannot be imported."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     environment: Environment
     results: tuple[Result, ...]
@@ -127,6 +128,14 @@ class Report:
     seconds: float = 0.0
     onnxruntime: OnnxRuntime | None = None
     """None where it is not installed."""
+
+    def __repr__(self) -> str:
+        """The fields would fill hundreds of screens."""
+        devices = ", ".join(dict.fromkeys(result.device for result in self.results)) or "no device"
+        statuses = collections.Counter(result.status for result in self.results).most_common()
+        counts = ", ".join(f"{count} {status}" for status, count in statuses) or "no results"
+        faulty = ", ".join(dict.fromkeys(result.op for result in self.results if result.status in FAULTS))
+        return f"<xcompat report on {devices}: {counts}{faulty and f'; faults in {faulty}'}>"
 
     @property
     def setup(self) -> Setup:

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from xcompat.catalog import OPS
+from xcompat.catalog import OPS, routes_of
 from xcompat.outcome import Outcome
 from xcompat.policy.onnx import provider_words
+from xcompat.policy.quirks import quirks
 from xcompat.policy.wording import op_names
+from xcompat.probing.cases.witnesses import WITNESSES
 from xcompat.probing.results import BROKEN, FAULTS, Report
 from xcompat.records import to_json
 from xcompat.reporting.blocks import Block, Heading, Table, Words, plain_table, section
@@ -18,7 +20,7 @@ from xcompat.reporting.matrix import device_of, is_torchs_own, status_words
 from xcompat.reporting.stack import stack_facts
 
 Kind = Literal["broke", "mended", "other"]
-_ABSENT = "absent"
+_ABSENT, _EVERY_OP = "absent", "every op"
 
 
 class Subject(NamedTuple):
@@ -87,6 +89,36 @@ def _kind(old: str, new: str, was_looked_for: bool) -> Kind:
     return "mended" if new == "ok" and old in FAULTS else "other"
 
 
+def _reach(subject: Subject, report: Report) -> set[tuple[str, str]]:
+    """The working kernels that a verdict was, or would have been, reached through."""
+    working = {
+        (each.op, each.route)
+        for each in report.results
+        if each.device == subject.device and each.status == "ok"
+    }
+    if subject.op in OPS:
+        forward = OPS[subject.op].follows
+        return working & {(forward, subject.route)} if forward else set()
+    quirk = next((each for each in quirks() if each.id == subject.op), None)
+    if quirk is None:
+        return set()
+    return working & {(call.op, route) for call in WITNESSES[quirk.id]() for route in quirk.routes}
+
+
+def _is_a_side_effect(kind: Kind, change: Change, old: Report, new: Report) -> bool:
+    """A mended kernel uncovers faults that nothing could reach before, and a broken one hides them."""
+    subject = Subject(change.device, change.op, change.dtype, change.route)
+    before, after = _reach(subject, old), _reach(subject, new)
+    if change.op not in OPS:
+        if kind == "broke" and change.new in FAULTS:
+            return bool(after - before)
+        return bool(before - after)
+    if change.old not in ("unsupported", _ABSENT):
+        return False
+    routes = routes_of(change.op, device_of(new, change.device).runtime)
+    return bool(after - before) or any(each.name == change.route and not each.builtin for each in routes)
+
+
 def _devices(report: Report) -> set[str]:
     return {result.device for result in report.results}
 
@@ -96,11 +128,11 @@ def _lost_devices(old: Report, new: Report) -> Iterator[tuple[Kind, Change]]:
     before, after = _devices(old), _devices(new)
     for device in sorted(before - after):
         kind: Kind = "other" if device == "cpu" and after else "broke"
-        yield kind, Change(device, "every op", "", "", "tested", _ABSENT, "the new probe did not run on it")
+        yield kind, Change(device, _EVERY_OP, "", "", "tested", _ABSENT, "the new probe did not run on it")
     for device in sorted(after - before):
         yield (
             "other",
-            Change(device, "every op", "", "", _ABSENT, "tested", "the old probe did not run on it"),
+            Change(device, _EVERY_OP, "", "", _ABSENT, "tested", "the old probe did not run on it"),
         )
 
 
@@ -113,7 +145,8 @@ def _changes(old: Outcome, new: Outcome) -> Iterator[tuple[Kind, Change]]:
         (was, _), (now, detail) = (each.get(subject, (_ABSENT, "")) for each in (before, after))
         is_news = _ABSENT not in (was, now) or {was, now} & FAULTS or subject.op not in OPS
         if was != now and is_news and subject.device in shared:
-            yield _kind(was, now, subject[:3] in probed), Change(*subject, was, now, detail)
+            kind, change = _kind(was, now, subject[:3] in probed), Change(*subject, was, now, detail)
+            yield "other" if _is_a_side_effect(kind, change, old.report, new.report) else kind, change
     stranded = {(each.device, each.op, each.dtype) for each in old.policy.stranded}
     for each in new.policy.stranded:
         verified = old.policy.verified.get(each.device, {}).get(f"{each.op} {each.dtype}")
@@ -162,6 +195,23 @@ def _table(changes: Sequence[Change]) -> Table:
     return Table(["Device", "Op", "Route", "dtypes", "Before", "After", "Detail"], rows)
 
 
+def _tables(changes: Sequence[Change]) -> tuple[Table, Table]:
+    """Of kernels, and of the known faults that guards are for."""
+    problems = {quirk.id: quirk.problem for quirk in quirks()}
+    known = [each for each in changes if each.op not in OPS and each.op not in (_EVERY_OP, "onnxruntime")]
+    rows = [
+        [
+            *map(Words, (each.device, problems.get(each.op, ""), each.op)),
+            _status(each.old),
+            _status(each.new),
+            Words(each.detail),
+        ]
+        for each in known
+    ]
+    kernels = _table([each for each in changes if each not in known])
+    return kernels, Table(["Device", "Known fault", "Guard", "Before", "After", "Detail"], rows)
+
+
 def diff_document(diff: Diff) -> list[Block]:
     if diff.broke:
         summary = Words("Regression: something broke.", "bad")
@@ -172,7 +222,7 @@ def diff_document(diff: Diff) -> list[Block]:
         Heading("xcompat: what changed", 1),
         summary,
         *section("Stack", plain_table(["Part", "Before", "After"], stack)),
-        *section("Broke", _table(diff.broke)),
-        *section("Mended", _table(diff.mended)),
-        *section("Other changes", _table(diff.other)),
+        *section("Broke", *_tables(diff.broke)),
+        *section("Mended", *_tables(diff.mended)),
+        *section("Other changes", *_tables(diff.other)),
     ]

@@ -11,6 +11,7 @@ from xcompat.text import printable
 
 # An underscore inside a word starts nothing, and op names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|@")
+_ADDRESS = re.compile(r"(?<![^ (])(https?://[\w./:%?=&#+~-]*[\w/])(?![`\w/])")
 _LIST_MARK = re.compile(r"^(\d*)([-+=]|(?<=\d)[.)](?= |$))")
 
 
@@ -24,7 +25,9 @@ def code_lines(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text))
+    """An address becomes code, which can be copied from the raw text too and is still no link."""
+    parts = enumerate(_ADDRESS.split(printable(text)))
+    return "".join(f"`{part}`" if index % 2 else _MARKUP.sub(r"\\\g<0>", part) for index, part in parts)
 
 
 def _prose(text: str) -> str:

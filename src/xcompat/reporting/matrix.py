@@ -143,10 +143,14 @@ def verdict(report: Report, policy: Policy) -> Words:
         return Words("Some operations have no working route.", "bad")
     if not report.results:
         return Words("Nothing could be tested.", "bad")
+    if policy.allows_a_fault:
+        return Words("Your settings allow a faulty kernel, so an app may crash or go wrong.", "bad")
     if not report.settled:
         return Words("The test is incomplete.", "doubtful")
     if any(result.status in FAULTS for result in report.results):
         return Words("Some kernels are faulty, and xcompat has a way around each.", "good")
+    if any(decision.source == "learned" for decision in policy.decisions):
+        return Words("The tests pass, but a kernel has crashed an app. xcompat has a way around it.", "good")
     onnx = report.onnxruntime
     if report.environment.findings or (
         onnx and (onnx.failure or any(each.status in FAULTS for each in onnx.attempts))

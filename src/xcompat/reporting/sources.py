@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from typing import Any, NoReturn
 
 from xcompat.catalog import DTYPES, OPS
 from xcompat.errors import UsageError
-from xcompat.outcome import Outcome, failure_to_json, outcome
+from xcompat.launchers.errands import FailedThere
+from xcompat.launchers.stacks import Stack
+from xcompat.outcome import Outcome, failure_to_json
 from xcompat.policy.decide import decide, with_advice
 from xcompat.policy.model import Decision, Policy
 from xcompat.probing.results import Report, Result
@@ -22,11 +25,11 @@ SIZE_LIMIT = 16 << 20
 _HOW = "Save one with `xcompat probe --json > FILE`."
 
 
-def from_this_machine(progress: Progress) -> Outcome:
+def from_this_machine(stack: Stack, progress: Progress, settings: str | None = None) -> Outcome:
     """A probe that cannot start is what a maintainer most needs to hear of."""
     try:
-        body = outcome(progress=progress).to_json()
-    except StartFailed as failure:
+        body = stack.outcome(progress, settings).to_json()
+    except (StartFailed, FailedThere) as failure:
         body = failure_to_json(failure)
     return _parsed(body)
 
@@ -74,11 +77,17 @@ def _parsed(body: dict[str, Any]) -> Outcome:
 def from_file(path: str) -> Outcome:
     """What `probe --json` or `report --json` printed. Anything else raises UsageError."""
     name = shorten(path, 200)
+    is_document = path.lower().endswith((".html", ".htm", ".md"))
+    how = (
+        f"{_HOW} To write a report to it instead, put -o before it."
+        if is_document or not os.path.exists(path)
+        else _HOW
+    )
     try:
         with open(path, "rb") as file:
             data = file.read(SIZE_LIMIT + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read {name}: {error.strerror or error}. {_HOW}") from None
+        raise UsageError(f"Cannot read {name}: {error.strerror or error}. {how}") from None
     if len(data) > SIZE_LIMIT:
         raise UsageError(
             f"{name} is over the limit of {SIZE_LIMIT >> 20} MiB, so it is not a saved probe. {_HOW}"
@@ -86,4 +95,4 @@ def from_file(path: str) -> Outcome:
     try:
         return _parsed(_json_in(decode(data)))
     except (ValueError, RecursionError) as problem:
-        raise UsageError(f"{name} is not a saved probe: {shorten(str(problem), 200)}. {_HOW}") from None
+        raise UsageError(f"{name} is not a saved probe: {shorten(str(problem), 200)}. {how}") from None

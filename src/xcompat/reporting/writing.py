@@ -18,14 +18,35 @@ from xcompat.text import shorten
 
 Format = Literal["markdown", "html", "json"]
 
+_FORMATS: dict[str, Format] = {
+    ".md": "markdown",
+    ".txt": "markdown",
+    ".html": "html",
+    ".htm": "html",
+    ".json": "json",
+}
+
+
+def _is_stream(output: str) -> bool:
+    return output == "-" or (
+        os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)
+    )
+
 
 def chosen_format(html: bool, as_json: bool, output: str | None) -> Format:
     if html and as_json:
         raise UsageError("Choose one of --html and --json.")
-    suffix = "" if html or as_json else Path(output or "").suffix.lower()
-    if as_json or suffix == ".json":
-        return "json"
-    return "html" if html or suffix in (".html", ".htm") else "markdown"
+    asked: Format | None = "html" if html else "json" if as_json else None
+    if output is None or _is_stream(output):
+        return asked or "markdown"
+    name, suffix = shorten(output, 200), Path(output).suffix.lower()
+    if suffix not in _FORMATS:  # It may be some other file of the user's.
+        raise UsageError(
+            f"Will not write a report to {name!r}. Give -o a name that ends in .md, .html, .json or .txt."
+        )
+    if asked not in (None, _FORMATS[suffix]) and suffix != ".txt":
+        raise UsageError(f"{name} is no name for --{asked}. Give -o a name that ends in .{asked}.")
+    return asked or _FORMATS[suffix]
 
 
 def rendered(form: Format, blocks: Sequence[Block], body: Mapping[str, Any]) -> str:

@@ -29,16 +29,24 @@ def _recordings(folder: Path) -> list[Recording]:
     return [each for each in found if each.python == found[0].python]
 
 
-def tune_command(command: Sequence[str], budget: float) -> Tuning:
+def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = False) -> Tuning:
+    """With `spare_stdout`, all that the app prints goes to stderr."""
     from xcompat.launchers.running import launch
     from xcompat.tuning.measuring import Tuning
 
     with tempfile.TemporaryDirectory(prefix="xcompat-tune-", ignore_cleanup_errors=True) as folder:
         say("Use the app as you usually do, then close it. Its calls are timed afterwards.")
-        outcome = launch(command, environment={FOLDER: folder}, watch="xcompat.tuning.recording:watch")
+        outcome = launch(
+            command,
+            environment={FOLDER: folder},
+            watch="xcompat.tuning.recording:watch",
+            spare_stdout=spare_stdout,
+        )
         recordings = _recordings(Path(folder))
         if not recordings:
             cause = "failed before it made a" if outcome.failure is not None else "made no"
+            if outcome.next_step:
+                say(outcome.next_step)
             raise XcompatError(
                 f"The command {cause} convolution or attention call, so there is nothing to tune. "
                 "Generate something before you close the app, or run `xcompat tune` alone."
@@ -47,12 +55,15 @@ def tune_command(command: Sequence[str], budget: float) -> Tuning:
         subprocess.run(
             [app.python, lending.BOOT_FILE, "-m", "xcompat.tuning.command", folder, str(budget)],
             env=app.variables,
+            stdout=2,
             check=False,
         )
         try:
             return from_json(Tuning, json.loads(Path(folder, _RESULT).read_bytes()))
         except OSError:
-            raise XcompatError("The calls could not be timed. `xcompat probe` may say why.") from None
+            raise XcompatError(
+                f"The calls could not be timed. `xcompat probe --app {app.python}` may say why."
+            ) from None
 
 
 def _measure(folder: Path, budget: float) -> None:

@@ -40,8 +40,11 @@ class Row:
     op: str
     dtype: str
     size_class: str
+    """The key that the choice is stored under."""
     before: Cost
     after: Cost
+    sizes: str = ""
+    """Of the call that was timed."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,8 @@ def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: 
     if len(timings) < 2 or reply["current"] not in timings:
         return None
     before, after = reply["current"], winner(timings, reply["current"], demand.novelty)
-    costs = (_cost(route, timings[route], demand.novelty) for route in (before, after))
-    return Row(call.device, call.op, call.dtype, call.size_class(), *costs)
+    old, new = (_cost(route, timings[route], demand.novelty) for route in (before, after))
+    return Row(call.device, call.op, call.dtype, call.size_class(), old, new, call.sizes())
 
 
 def _decision(row: Row, policy: Policy) -> Decision:
@@ -80,7 +83,8 @@ def _decision(row: Row, policy: Policy) -> Decision:
         route.name for route in routes_of(row.op, policy.runtime) if route.builtin and route.name != chosen
     )
     gain = row.before.seconds / row.after.seconds
-    reason = f"{route_words(row.op, chosen)} is {gain:.1f} times as fast as {route_words(row.op, row.before.route)}"
+    new, old = (route_words(row.op, route) for route in (chosen, row.before.route))
+    reason = f"{new} is {gain:.1f} times as fast as {old} for calls like {row.sizes}"
     routes = tuple(dict.fromkeys((chosen, row.before.route, *verified)))
     return Decision(row.device, row.op, row.dtype, avoid, routes, reason, "tuned", row.size_class)
 
@@ -122,11 +126,3 @@ def tune(
         finally:
             _store(rows, policy)
     return Tuning(tuple(rows), len(queue) - reached, reached - len(rows))
-
-
-def reset() -> int:
-    """Forget this stack's tuned choices, and say how many there were."""
-    stack = stack_key()
-    count = len(stored.tuned(stack))
-    stored.set_tuned(stack, ())
-    return count

@@ -1,27 +1,32 @@
 """`xcompat detect`."""
 
-from __future__ import annotations
-
 import typer
 
-from xcompat.cli.console import JsonOption, console, print_json
+from xcompat.cli.console import AppOption, JsonOption, console, print_json
 
 
-def detect(as_json: JsonOption = False) -> None:
+def detect(app: AppOption = None, as_json: JsonOption = False) -> None:
     """Show the GPUs, drivers and libraries, and what is wrong with the installation. Runs no torch."""
-    from xcompat import detection
+    from xcompat.cli import hints
     from xcompat.cli.machine import print_machine
+    from xcompat.launchers.stacks import stack_of
     from xcompat.records import to_json
 
-    environment = detection.detect()
+    stack = stack_of(app)
+    environment = stack.detect()
     if as_json:
         print_json(to_json(environment))
         return
     terminal = console()
-    print_machine(terminal, environment)
+    print_machine(terminal, environment, stack.python)
+    if app is None or not environment.findings:
+        terminal.print()
     if not environment.findings:
-        terminal.print("\nNo fault found in the installation. To test the kernels, run: xcompat probe")
+        probe = hints.command("probe", app)
+        terminal.print(f"No fault found in the installation. To test the kernels: {probe}.", soft_wrap=True)
+    if app is None:
+        terminal.print(hints.OWN_PYTHON, soft_wrap=True)
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(detect)
+    app.command(short_help="Check the GPUs, drivers and libraries, without torch.")(detect)

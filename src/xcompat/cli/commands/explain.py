@@ -1,14 +1,15 @@
 """`xcompat explain`."""
 
 import contextlib
+import functools
 import io
 import sys
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import JsonOption, console, print_json
+from xcompat.cli.console import AppOption, JsonOption, console, print_json
 from xcompat.errors import UsageError
 from xcompat.records import to_json
 from xcompat.text import say, shorten
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
     from xcompat.probing.results import Report
 
 
-def _probe_here() -> "Report":
+def _probe(app: Optional[str]) -> "Report":
     from xcompat.cli.progress import showing_progress
+    from xcompat.launchers.stacks import stack_of
     from xcompat.survey import probe
 
     with showing_progress() as progress:
-        return probe(progress=progress)
+        return probe(progress=progress) if app is None else stack_of(app).outcome(progress).report
 
 
 @contextlib.contextmanager
@@ -39,11 +41,15 @@ def _opened(name: str) -> Iterator[IO[bytes]]:
 
 
 def explain(
-    file: Annotated[str, typer.Argument(help="The log, or - for standard input.")] = "-",
+    file: Annotated[str, typer.Argument(metavar="[FILE]", hidden=True)] = "-",
     as_json: JsonOption = False,
     probe: Annotated[bool, typer.Option("--probe", help="Rank the causes by this machine's probe.")] = False,
+    app: AppOption = None,
 ) -> None:
-    """Name the failure in a log, and give the fix."""
+    """Name the failure in a log, and give the fix.
+
+    Without FILE, or with -, it reads standard input. --app implies --probe.
+    """
     from xcompat.cli.diagnoses import print_explanation
     from xcompat.diagnosis import examine_stream
 
@@ -51,7 +57,7 @@ def explain(
         with _opened(file) as stream:
             if isinstance(stream, io.BufferedReader) and not stream.peek(1):
                 say("The log is empty. To save one, add `> log.txt 2>&1` to the app's command.")
-            explanation = examine_stream(stream, _probe_here if probe else None)
+            explanation = examine_stream(stream, functools.partial(_probe, app) if probe or app else None)
     except OSError as error:
         raise UsageError(
             f"Cannot read {shorten(file, 200)}: {error.strerror or error}. "
@@ -64,4 +70,4 @@ def explain(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(explain)
+    app.command(short_help="Name the failure in a log, and give the fix.")(explain)

@@ -7,11 +7,11 @@ import typer
 
 from xcompat.text import printable
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The app's folder.", show_default=False)]
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER", hidden=True)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 Extensions = Annotated[
     Optional[Path],
-    typer.Option(metavar="DIR", help="The app's extensions folder, if you have moved it."),
+    typer.Option(metavar="FOLDER", help="The app's extensions folder, if you have moved it."),
 ]
 
 
@@ -20,7 +20,10 @@ def _show(*lines: str) -> None:
 
 
 def install(folder: Folder, dry_run: DryRun = False, extensions: Extensions = None) -> None:
-    """Protect ComfyUI, Stable Diffusion web UI, Forge, SD.Next or InvokeAI at every start."""
+    """Protect ComfyUI, Stable Diffusion web UI, Forge, SD.Next or InvokeAI at every start.
+
+    FOLDER is the app's folder.
+    """
     from xcompat.launchers import installing
 
     change = installing.install(folder, extensions=extensions, dry_run=dry_run)
@@ -42,7 +45,7 @@ def install(folder: Folder, dry_run: DryRun = False, extensions: Extensions = No
 
 
 def uninstall(folder: Folder, dry_run: DryRun = False, extensions: Extensions = None) -> None:
-    """Take xcompat out of an app again."""
+    """Take xcompat out of the app in FOLDER again."""
     from xcompat.launchers import installing
 
     change = installing.uninstall(folder, extensions=extensions, dry_run=dry_run)
@@ -51,5 +54,5 @@ def uninstall(folder: Folder, dry_run: DryRun = False, extensions: Extensions = 
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(install)
-    app.command()(uninstall)
+    app.command(short_help="Protect a webui at every start.")(install)
+    app.command(short_help="Take xcompat out of a webui again.")(uninstall)

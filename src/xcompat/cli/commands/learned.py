@@ -43,4 +43,4 @@ def learned(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(learned)
+    app.command(short_help="List or forget the routes learned from crashes.")(learned)

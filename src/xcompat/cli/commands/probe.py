@@ -1,17 +1,17 @@
 """`xcompat probe`."""
 
-from pathlib import Path
 from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import JsonOption, console, print_json
+from xcompat.cli.console import AppOption, JsonOption, SettingsOption, console, print_json
 from xcompat.errors import UsageError, XcompatError
 from xcompat.text import say
 from xcompat.variables import is_disabled
 
 
 def probe(
+    app: AppOption = None,
     device: Annotated[
         Optional[str],
         typer.Option(metavar="D", help="Test only this device: cpu, cuda:0, ... (cuda also means AMD)."),
@@ -29,34 +29,41 @@ def probe(
     timeout: Annotated[
         Optional[float], typer.Option(metavar="S", help="Seconds that one test may take (30 by default).")
     ] = None,
-    settings: Annotated[
-        Optional[Path], typer.Option(metavar="FILE", help="Read this file instead of xcompat.ini.")
-    ] = None,
+    settings: SettingsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Test this machine's GPU, and show what is broken and what xcompat does about it.
 
     Exits with 0 if every operation has a working route, and with 1 if one has none.
     """
+    from xcompat.cli import hints
     from xcompat.cli.matrix import print_probe
     from xcompat.cli.progress import showing_progress
-    from xcompat.outcome import failure_to_json, outcome
+    from xcompat.launchers.stacks import stack_of
+    from xcompat.outcome import failure_to_json
 
+    stack = stack_of(app)
     try:
         with showing_progress() as progress:
-            found = outcome(device, full, refresh, timeout, settings, progress)
+            found = stack.outcome(
+                progress, settings, device=device, full=full, refresh=refresh, timeout=timeout
+            )
     except XcompatError as error:
-        if as_json and not isinstance(error, UsageError):
-            print_json(failure_to_json(error))
+        if not isinstance(error, UsageError):
+            say(f"Tested {stack.python}.{'' if app else f' {hints.OWN_PYTHON}'}")
+            if as_json and (app is None or hasattr(error, "environment")):
+                print_json(failure_to_json(error))
+            elif as_json:
+                print_json({"error": str(error)})
         raise
     if as_json:
         print_json(found.to_json())
     if is_disabled():
         say("XCOMPAT_DISABLE is set, so nothing was tested. Unset it to probe.")
     elif not as_json:
-        print_probe(console(), found.report, found.policy)
+        print_probe(console(), found.report, found.policy, stack)
     raise typer.Exit(0 if found.works else 1)
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(probe)
+    app.command(short_help="Test the GPU, and show what is broken.")(probe)

@@ -4,18 +4,15 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import JsonOption, exit_if_disabled
+from xcompat.cli.console import AppOption, JsonOption, SettingsOption, exit_if_disabled
 from xcompat.errors import UsageError
 from xcompat.text import say
 
 
 def report(
-    saved: Annotated[
-        Optional[list[str]],
-        typer.Argument(
-            metavar="[SAVED.json]", help="A saved `xcompat probe --json`, instead of this machine."
-        ),
-    ] = None,
+    saved: Annotated[Optional[list[str]], typer.Argument(metavar="[SAVED.json]", hidden=True)] = None,
+    app: AppOption = None,
+    settings: SettingsOption = None,
     diff: Annotated[
         bool, typer.Option("--diff", help="Compare two saved probes: --diff OLD.json NEW.json.")
     ] = False,
@@ -24,15 +21,21 @@ def report(
     output: Annotated[
         Optional[str],
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Write to a file; .html and .json set the format."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write to a file whose name ends in .md, .html, .json or .txt.",
         ),
     ] = None,
 ) -> None:
     """Write a bug report to share, without user names, home folders or host names.
 
+    SAVED.json is what `xcompat probe --json` printed, to use instead of this machine.
     With --diff, show what an upgrade broke or mended, and exit with 1 if something broke.
     """
+    from xcompat.cli import hints
     from xcompat.cli.progress import showing_progress
+    from xcompat.launchers.stacks import stack_of
     from xcompat.reporting import sources, writing
     from xcompat.reporting.diff import compare, diff_document
     from xcompat.reporting.document import document, document_json
@@ -40,6 +43,8 @@ def report(
     files, form, broke = list(saved or ()), writing.chosen_format(html, as_json, output), False
     if len(files) not in ((2,) if diff else (0, 1)):
         raise UsageError("Name one saved probe, or compare two: xcompat report --diff OLD.json NEW.json")
+    if files and (app or settings):
+        raise UsageError("--app and --settings are for this machine. Leave them out, or the saved probe.")
     if not files:
         exit_if_disabled()
     if diff:
@@ -47,15 +52,21 @@ def report(
         text, broke = writing.rendered(form, diff_document(changes), changes.to_json()), bool(changes.broke)
     else:
         with showing_progress() as progress:
-            found = sources.from_file(files[0]) if files else sources.from_this_machine(progress)
+            found = (
+                sources.from_file(files[0])
+                if files
+                else sources.from_this_machine(stack_of(app), progress, settings)
+            )
         text = writing.rendered(form, document(found), document_json(found))
     if output in (None, "-"):
         print(text, end="")
     else:
         writing.write(str(output), text, files)
         say(f"Wrote {output}")
+    if not files and app is None:
+        say(hints.OWN_PYTHON)
     raise typer.Exit(int(broke))
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(report)
+    app.command(short_help="Write a bug report, or compare two probes.")(report)

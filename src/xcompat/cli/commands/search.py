@@ -11,20 +11,23 @@ def search(
     family: Annotated[
         str,
         typer.Option(
-            help="attention, convolution, grid_sample, batch_norm, rnn, all, or huge (up to 40 GB a job)."
+            metavar="NAME",
+            help="attention, convolution, grid_sample, batch_norm, rnn, all, or huge (up to 40 GB a job).",
         ),
     ] = "all",
-    seed: Annotated[int, typer.Option(help="The same seed draws the same calls.")] = 0,
-    calls: Annotated[int, typer.Option(min=1, help="How many calls to draw.")] = 500,
-    first: Annotated[int, typer.Option(min=0, help="The number of the first call, to repeat a hit.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed draws the same calls.")] = 0,
+    calls: Annotated[int, typer.Option(min=1, metavar="N", help="How many calls to draw.")] = 500,
+    first: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The number of the first call, to repeat a hit.")
+    ] = 0,
     seconds: Annotated[
-        Optional[float], typer.Option(min=1, help="Draw no more calls after this time.")
+        Optional[float], typer.Option(min=1, metavar="S", help="Draw no more calls after this time.")
     ] = None,
     device: Annotated[Optional[str], typer.Option(metavar="D", help="cpu, cuda:0, ...")] = None,
     stock: Annotated[
         bool, typer.Option("--stock", help="Test torch alone, without routes and guards.")
     ] = False,
-    jobs: Annotated[int, typer.Option(min=1, max=64, help="Workers to run side by side.")] = 1,
+    jobs: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Workers to run side by side.")] = 1,
     as_json: JsonOption = False,
 ) -> None:
     """For developers: draw unusual but valid calls and compare every backend with float64.
@@ -48,11 +51,10 @@ def search(
     if as_json:
         print_json(to_json(tally))
     else:
-        print(
-            f"{tally.calls} calls: {', '.join(f'{count} {status}' for status, count in tally.statuses.most_common())}"
-        )
+        counts = ", ".join(f"{count} {status}" for status, count in tally.statuses.most_common())
+        print(f"Calls: {tally.calls}. Results, one for each backend of each call: {counts or 'none'}.")
     raise typer.Exit(1 if BROKEN & tally.statuses.keys() else 0)
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(search)
+    app.command(short_help="For developers: hunt for calls that go wrong.")(search)

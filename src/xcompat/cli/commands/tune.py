@@ -4,52 +4,63 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import JsonOption, console, exit_if_disabled, print_json
+from xcompat.cli.console import AppOption, JsonOption, console, exit_if_disabled, print_json
 from xcompat.errors import UsageError
 
 
 def tune(
-    command: Annotated[
-        Optional[list[str]],
-        typer.Argument(metavar="[-- COMMAND...]", help="Tune for the calls that this app makes."),
-    ] = None,
+    command: Annotated[Optional[list[str]], typer.Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
+    app: AppOption = None,
     budget: Annotated[
         float, typer.Option(metavar="S", help="Start no new measurement after this many seconds.")
     ] = 120,
     device: Annotated[
         Optional[str], typer.Option(metavar="D", help="Tune only this device: cpu, cuda:0, ...")
     ] = None,
-    reset: Annotated[bool, typer.Option("--reset", help="Forget the tuned choices instead.")] = False,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Forget the tuned choices of every app instead.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Time the working routes at real sizes, and keep the fastest for your apps.
 
+    With COMMAND, it starts that app and tunes for the calls that it makes.
     Close other programs that use the GPU first. It needs about as much memory as the app does.
     """
+    from xcompat.cli import hints
     from xcompat.cli.progress import showing_progress
     from xcompat.cli.tuning import print_tuning
+    from xcompat.launchers.stacks import stack_of
+    from xcompat.policy.stored import forget_tuned
     from xcompat.records import to_json
-    from xcompat.tuning import measuring
+    from xcompat.text import say
     from xcompat.tuning.command import tune_command
 
     if not 0 < budget < float("inf"):
         raise UsageError(f"--budget is {budget:g}. Give a number of seconds, such as 120.")
-    if command and (reset or device):
-        raise UsageError("--reset and --device take no command. Leave out one or the other.")
+    if command and (reset or device or app):
+        raise UsageError("--reset, --device and --app take no command. Leave out one or the other.")
+    if reset and (device or app):
+        raise UsageError("--reset forgets the choices of every app and device. Leave out --app and --device.")
     exit_if_disabled()
     if reset:
-        count = measuring.reset()
+        count = forget_tuned()
         print_json({"forgotten": count}) if as_json else print(
             f"Forgot {count} tuned choice{'s' * (count != 1)}."
         )
         return
     if command:
-        tuning = tune_command(command, budget)
+        tuning = tune_command(command, budget, spare_stdout=as_json)
     else:
         with showing_progress("Timing the routes...") as progress:
-            tuning = measuring.tune(budget, progress, device=device)
+            tuning = stack_of(app).tune(progress, budget, device)
     print_json(to_json(tuning)) if as_json else print_tuning(console(), tuning)
+    if not command and app is None:
+        say(hints.OWN_PYTHON)
 
 
 def register(app: typer.Typer) -> None:
-    app.command(context_settings={"allow_interspersed_args": False})(tune)
+    app.command(
+        short_help="Time the working routes, and keep the fastest.",
+        context_settings={"allow_interspersed_args": False},
+    )(tune)
