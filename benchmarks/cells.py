@@ -6,6 +6,8 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from benchmarks.stacks import NAMED
+
 # Those that need diffusers come first: a worker that dies later need not import it again.
 WORKLOADS = ("unet", "vae", "conv-transpose", "conv3d", "video-attention", "vocoder", "text-encoder")
 STATIC = ("cudnn-benchmark", "comfy-priority", "cudnn-off", "math-only")
@@ -53,7 +55,8 @@ def markdown(cells: dict[Key, Cell]) -> str:
     policies = [policy for policy in POLICIES if any(key.policy == policy for key in cells)]
     rows = [["Workload", "Stack", *policies], ["---"] * (2 + len(policies))]
     for workload in WORKLOADS:
-        for stack in dict.fromkeys(key.stack for key in cells if key.workload == workload):
+        measured = {key.stack for key in cells if key.workload == workload}
+        for stack in [*(name for name in NAMED if name in measured), *sorted(measured.difference(NAMED))]:
             rows.append(
                 [workload, stack, *(str(cells.get(Key(stack, workload, one), "")) for one in policies)]
             )
