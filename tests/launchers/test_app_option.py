@@ -86,4 +86,4 @@ def test_the_probe_shares_the_apps_cache_and_settings_and_a_crash_blames_them(tm
     shared = xcompat("report", "--app", "app", "--settings", other.name, env=environment).stdout
     assert "other.ini" in shared and "way around each" in shared
     tuned = xcompat("tune", "--json", "--app", "app", "--budget", "0.001", env=environment)
-    assert json.loads(tuned.stdout)["out_of_time"] > 0
+    assert json.loads(tuned.stdout)["out_of_time"] > 0 and "tune -- COMMAND" in tuned.stderr

@@ -57,6 +57,8 @@ def tune(
     print_json(to_json(tuning)) if as_json else print_tuning(console(), tuning)
     if not command and app is None:
         say(hints.OWN_PYTHON)
+    if not command:
+        say("An app that sets GPU variables itself, as ComfyUI does, needs `xcompat tune -- COMMAND`.")
 
 
 def register(app: typer.Typer) -> None:
