@@ -189,7 +189,7 @@ def test_tripwires_give_the_dispatchers_bits_at_the_first_call_and_later(source,
     call = drawn.draw(Random(seed)).call
     assume(max(math.prod(spec.shape) for spec in call.tensors.values()) < 50_000 and call.repeats == 1)
     args = materialised(call)
-    decisions = [rerouted(op, "math", "flash", "math", source=source) for op in OPERATION.ops if source]
+    decisions = [rerouted(op, "math", "flash", "chunked", source=source) for op in OPERATION.ops if source]
     outputs = []
     for light in (False, True):
         with installed(*decisions, light=light, guards=[guard.id for guard in GUARDS]):

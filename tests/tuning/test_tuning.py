@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support.faults import CONV, Fault, broken
@@ -10,6 +11,7 @@ from support.faults import CONV, Fault, broken
 from xcompat.calls import TensorSpec
 from xcompat.probing.cases.attention import attention_call
 from xcompat.probing.cases.convolution import conv_call
+from xcompat.tuning import measuring
 from xcompat.tuning.choice import Timing, winner
 from xcompat.tuning.demand import grouped, usual
 
@@ -46,6 +48,18 @@ def test_planning_counts_only_where_shapes_keep_changing():
 
     assert choice([77]) == choice(range(70, 75)) == "cudnn"
     assert choice(range(20, 220)) == "efficient"
+
+
+@pytest.mark.parametrize(("second", "expected"), [(50 * MS, "native"), (MS, "onednn")])
+def test_a_gain_must_show_twice(second, expected):
+    readings = iter([50 * MS, second])
+
+    def run(*_):
+        times = {"onednn": {"steady": [next(readings)] * 7}, "native": {"steady": [5 * MS] * 7}}
+        return {"current": "onednn", "times": times}
+
+    worker, demand = SimpleNamespace(run=run, timeout=30), usual("cpu")[1]
+    assert measuring._measure(worker, demand, ["onednn", "native"], []).after.route == expected
 
 
 def test_the_usual_calls_fall_into_different_classes():

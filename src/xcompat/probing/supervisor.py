@@ -56,7 +56,7 @@ class StartFailed(XcompatError):
         if not any(cause in each for each in words):
             words.insert(0, f"The cause: {cause}.")
         if not findings:
-            words.append("`xcompat detect` may say more.")
+            words.append("`xcompat detect` may say more; for a webui, add `--app FOLDER`.")
         return " ".join(["The probe could not start.", *words])
 
 

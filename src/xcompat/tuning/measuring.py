@@ -62,7 +62,7 @@ def _cost(route: str, timing: Timing, novelty: float) -> Cost:
     )
 
 
-def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Sequence[str]) -> Row | None:
+def _race(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Sequence[str]) -> Row | None:
     call = demand.call
     race = tasks.task(
         "race", call=call, routes=list(routes), avoid=list(avoid), rounds=_ROUNDS, new_shapes=_NEW_SHAPES,
@@ -75,6 +75,14 @@ def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: 
     before, after = reply["current"], winner(timings, reply["current"], demand.novelty)
     old, new = (_cost(route, timings[route], demand.novelty) for route in (before, after))
     return Row(call.device, call.op, call.dtype, call.size_class(), old, new, call.sizes())
+
+
+def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Sequence[str]) -> Row | None:
+    """A burst of other work can last a whole race, so a new route must also win a second one."""
+    row = _race(worker, demand, routes, avoid)
+    if row is None or row.after.route == row.before.route:
+        return row
+    return _race(worker, demand, (row.before.route, row.after.route), avoid)
 
 
 def _decision(row: Row, policy: Policy) -> Decision:
