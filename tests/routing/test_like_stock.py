@@ -41,9 +41,11 @@ def test_batched_gradients(decisions):
 
 
 @pytest.mark.parametrize(("decisions", "offset"), [([], 1), (NO_FLASH, 0)], ids=["realigned", "rerouted"])
-@pytest.mark.parametrize("axes", [(1, 2), (1, 1)], ids=["heads inside", "contiguous"])
+@pytest.mark.parametrize(
+    "axes", [(0, 2, 1, 3), (1, 2, 0, 3), (0, 1, 2, 3)], ids=["batch first", "length first", "contiguous"]
+)
 def test_attention_has_stocks_strides(decisions, offset, axes):
-    tokens = randn(192 + offset)[offset:].view(2, 6, 2, 8).transpose(*axes)
+    tokens = randn(192 + offset)[offset:].view(2, 6, 2, 8).permute(axes)
     expected = attend(tokens)
     with installed(*decisions, guards=GUARDS):
         torch.testing.assert_close(attend(tokens), expected, check_stride=True)
@@ -126,3 +128,27 @@ def test_the_compiler_leaves_the_router_alone_after_a_graph_break():
     expected = frames()
     with installed(*NO_FLASH):
         assert frames() == expected
+
+
+@pytest.mark.parametrize(
+    "call", [attend, lambda image: F.conv2d(image, randn(2, 2, 1, 1))], ids=["sdpa", "conv"]
+)
+def test_a_gradient_that_is_left_undefined(call):
+    class Stop(torch.autograd.Function):
+        forward = staticmethod(lambda _, first, second: first + second)
+        backward = staticmethod(lambda _, gradient: (None, gradient))
+
+    stopped, other = randn(1, 2, 4, 8, grad=True), randn(1, 2, 4, 8, grad=True)
+    with installed(light=True, guards=GUARDS):
+        Stop.apply(call(stopped), other).sum().backward()
+    assert (stopped.grad, other.grad.sum()) == (None, 64)
+
+
+def test_a_call_on_another_device_is_not_cast():
+    with installed(light=True, guards=GUARDS), torch.autocast("cpu"):
+        operands = *[randn(1, 2, 4, 8)] * 3, randn(4, 4) > 0
+        found = [
+            F.scaled_dot_product_attention(*(each.to(where) for each in operands))
+            for where in ("cpu", "meta")
+        ]
+    assert [each.dtype for each in found] == [torch.bfloat16, torch.float32]

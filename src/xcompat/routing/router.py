@@ -106,9 +106,10 @@ class Router:
 
     def dispatch(self, args: Any, key: Hashable = None) -> Any:
         operation = self.operation
-        if (
-            not private.is_traced(args[0]) and self._flags.hold()
-        ):  # torch.export lowers flags while it traces.
+        if args[0] is None:  # A gradient that autograd left undefined.
+            return operation.stock(args)
+        # torch.export lowers flags while it traces.
+        if not private.is_traced(args[0]) and self._flags.hold():
             args, key = operation.with_current_flags(args), None
         parts = operation.parts(args)
         plans = self._plans.get(key)

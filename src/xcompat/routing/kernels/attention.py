@@ -121,16 +121,21 @@ def without_groups(call: Attention) -> Attention:
     return call._replace(key=key, value=value, gqa=False)
 
 
-def has_heads_inside(tensor: Tensor) -> bool:
-    """Whether it is a transposed view of (batch, length, heads, size). Fused results follow the query in this."""
-    return tensor.dim() == 4 and 0 < tensor.stride(1) < tensor.stride(2)
+def memory_order(tensor: Tensor) -> tuple[int, ...] | None:
+    """The axes, outermost first, of a view with its heads inside its length. Fused results follow the query."""
+    if tensor.dim() != 4 or not 0 < tensor.stride(1) < tensor.stride(2):
+        return None
+    return (2, 0, 1, 3) if 0 < tensor.stride(0) < tensor.stride(2) else (0, 2, 1, 3)
 
 
 def realigned(tensor: Tensor) -> Tensor:
     if not is_misaligned(tensor):
         return tensor
+    order = memory_order(tensor)
     return (
-        fresh_copy(tensor.transpose(1, 2)).transpose(1, 2) if has_heads_inside(tensor) else fresh_copy(tensor)
+        fresh_copy(tensor)
+        if order is None
+        else fresh_copy(tensor.permute(order)).movedim((0, 1, 2, 3), order)
     )
 
 

@@ -131,14 +131,14 @@ class AttentionOperation(Operation[Attention]):
             if route in FUSED_ATTENTION
             else super().run(route, args, taken)
         )
-        return _laid_out(output, _puts_heads_inside(taken, args.query))
+        return _laid_out(output, _memory_order(taken, args.query))
 
     def _runner(self, route: str, like: Attention, taken: str) -> kernels.RunAttention:
         run = kernels.prepared_for(route, like) if route in FUSED_ATTENTION else None
         if run is None:
             return super()._runner(route, like, taken)
-        heads_inside = _puts_heads_inside(taken, like.query)
-        return lambda args: _laid_out(run(args), heads_inside)
+        order = _memory_order(taken, like.query)
+        return lambda args: _laid_out(run(args), order)
 
     def is_switched_on(self, route: str) -> bool:
         return private.get_flag(f"sdpa.{route if route in FUSED_ATTENTION else 'math'}")
@@ -150,17 +150,19 @@ class AttentionOperation(Operation[Attention]):
         if route not in _UNFUSED:
             return None
         output = kernels.in_chunks(args, _UNFUSED[route], budget // _BYTES_PER_SCORE)
-        return _laid_out(output, _puts_heads_inside(taken, args.query))
+        return _laid_out(output, _memory_order(taken, args.query))
 
 
-def _puts_heads_inside(backend: str, query: Tensor) -> bool:
-    follows_query = backend in FUSED_ATTENTION and kernels.has_heads_inside(query)
-    return follows_query or (backend == "efficient" and query.dim() == 4)
+def _memory_order(backend: str, query: Tensor) -> tuple[int, ...] | None:
+    """The axes of the backend's result, outermost first. None if it is contiguous."""
+    if backend not in FUSED_ATTENTION or query.dim() != 4:
+        return None
+    return (0, 2, 1, 3) if backend == "efficient" else kernels.memory_order(query)
 
 
-def _laid_out(output: Tensor, heads_inside: bool) -> Tensor:
+def _laid_out(output: Tensor, order: tuple[int, ...] | None) -> Tensor:
     """As torch's own choice would have laid it out, since apps call `view` on the result."""
-    if not heads_inside:
+    if order is None:
         return output.contiguous()
-    swapped = output.transpose(1, 2)
-    return output if swapped.is_contiguous() else swapped.contiguous().transpose(1, 2)
+    stored = output.permute(order)
+    return output if stored.is_contiguous() else stored.contiguous().movedim((0, 1, 2, 3), order)

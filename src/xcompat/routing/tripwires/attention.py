@@ -47,7 +47,7 @@ class AttentionTripwire(Tripwires):
         operation, known = router.operation, tuple(each.name for each in router.operation.parameters[4:])
 
         def through_the_router(brief: Hashable, operands: tuple[Any, ...], args: Any, options: Any) -> Any:
-            seen = brief in routed and not self._tripped
+            seen = brief in routed and not self._tripped and operands[0].device.type == operation.device_type
             ours = seen or (
                 self._is_ours(*operands)
                 and all(isinstance(each, Tensor) for each in operands[: 3 + (operands[3] is not None)])
