@@ -1,10 +1,13 @@
 """One message, several causes. The machines here are synthetic."""
 
+import io
+
 import pytest
 from support.logs import first, ids
 
 from xcompat import explain
 from xcompat.detection.model import Environment, Finding, TorchBuild
+from xcompat.diagnosis import examine_stream
 from xcompat.probing.results import Report, Result, Trial
 from xcompat.probing.setups import Setup
 
@@ -121,3 +124,12 @@ def test_the_fix_is_worded_for_the_system_and_the_card():
 )
 def test_one_failure_is_one_problem(log, only):
     assert [each.id for each in explain(log) if each.alternative_to is None] == [only]
+
+
+@pytest.mark.parametrize(
+    ("start", "is_error"),
+    [("[INFO] No accelerator loaded", False), ("/usr/bin/python3.11", True), ("ModuleNotFoundError", True)],
+)
+def test_an_optional_module_is_no_error(start, is_error):
+    log = io.BytesIO(f"{start}: No module named 'accelerator'\n".encode())
+    assert bool(examine_stream(log).other_error) == is_error

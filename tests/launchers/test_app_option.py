@@ -10,6 +10,7 @@ from support.faults import CONV, Fault, broken
 from support.launching import make_venv, python_with_only_torch, site_of, write, xcompat
 
 from xcompat.errors import UsageError
+from xcompat.launchers import app_variables
 from xcompat.launchers.targets import Target, find
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links, shells and exit codes")
@@ -87,3 +88,18 @@ def test_the_probe_shares_the_apps_cache_and_settings_and_a_crash_blames_them(tm
     assert "other.ini" in shared and "way around each" in shared
     tuned = xcompat("tune", "--json", "--app", "app", "--budget", "0.001", env=environment)
     assert json.loads(tuned.stdout)["out_of_time"] > 0 and "tune -- COMMAND" in tuned.stderr
+
+
+def test_the_apps_own_gpu_variables_are_used_unless_set_here(tmp_path, monkeypatch):
+    python = make_venv(tmp_path / "venv")
+    names = ("HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES", "API_TOKEN")
+    with monkeypatch.context() as app:
+        app.setattr(sys, "executable", str(python))
+        for name in names:
+            app.setenv(name, "1")
+        app_variables.remember()
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
+    spy = f"print(*map(os.environ.get, {names}), file=open({str(tmp_path / 'seen')!r}, 'w'), flush=True)"
+    write(site_of(python) / "seen.pth", f"import os; {spy}")
+    assert "Using HSA_OVERRIDE_GFX_VERSION as at" in xcompat("detect", "--app", python).stderr
+    assert (tmp_path / "seen").read_text().split() == ["1", "0", "None"]

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.launching import run, write
 
+from xcompat.launchers import deaths
 from xcompat.launchers.deaths import parse
 from xcompat.launchers.lending import BOOT_FILE, LENT, offer
 from xcompat.launchers.running import launch
@@ -158,3 +159,12 @@ def test_an_exception_that_windows_survived_is_no_crash():
     record = "Windows fatal exception: access violation\n"
     assert parse(HEADER + record + '{"exit": 1}').crash() is None
     assert parse(HEADER + '{"exit": 3221226505}').crash() == "aborted (0xC0000409)"
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [(r"/M\xf6n/\u753b.py", "/Mön/画.py"), (r"C:\x86\xformers\app.py", r"C:\x86\xformers\app.py")],
+)
+def test_a_crashs_place_has_its_own_letters(written, meant):
+    death = deaths.parse(f'Fatal Python error: Aborted\n  File "{written}", line 3 in main\n')
+    assert death.place() == f"{meant} line 3"

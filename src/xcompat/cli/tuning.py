@@ -26,7 +26,7 @@ def print_tuning(console: Console, tuning: Tuning) -> None:
     )
     if changed:
         console.print(
-            "Apps on this Python use these routes from their next start. `xcompat tune --reset` forgets them."
+            "These routes apply from the next start on this stack.\n`xcompat tune --reset` forgets them."
         )
     if tuning.unmeasured:
         console.print(f"{tuning.unmeasured} more had only one route, or did not fit in memory.")

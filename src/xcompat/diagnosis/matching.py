@@ -16,7 +16,7 @@ _TRACEBACK = "tracebackmostrecentcalllast"
 _ERROR_LINE = re.compile(
     r"^(?:Error:|Exception:|Killed$)|\b_?[A-Z]\w{1,60}(?:Error|Exception)(?::(?!:)|$)"
     r"|Exception during processing|\d{3} Client Error|Cannot access gated repo"
-    r"|(?:CUDA|HIP)(?: error:)? out of memory|No module named"
+    r"|(?:CUDA|HIP)(?: error:)? out of memory|python[\w.]{0,9}: No module named"
 )
 
 

@@ -26,6 +26,7 @@ _FATAL_ERRORS = {
     "Floating-point exception": "made an arithmetic fault",
 }
 _FATAL_ERROR = re.compile(rf"^Fatal Python error: ({'|'.join(_FATAL_ERRORS)})", re.MULTILINE)
+_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 _LIBRARY_FILE = re.compile(r"[\\/](torch|xcompat)[\\/]|^<")
 _ENDED_BY_TASK_MANAGER = (1, 0xFFFFFFFF)
@@ -66,7 +67,14 @@ class Death:
         lines = (
             f"{file} line {n}" for file, n in _FRAME.findall(self.record) if not _LIBRARY_FILE.search(file)
         )
-        return next(lines, None)
+        return next((_ESCAPE.sub(_unescaped, line) for line in lines), None)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """faulthandler writes ASCII only. In a Windows path, a folder such as x86 looks the same, and stays."""
+    code = int(escape[0][2:], 16)
+    is_letter = 0xC0 <= code <= sys.maxunicode and chr(code).isalpha()
+    return chr(code) if is_letter else escape[0]
 
 
 def parse(text: str) -> Death:

@@ -11,7 +11,7 @@ from typing import IO, Any
 from xcompat.children.exits import describe_exit
 from xcompat.detection.model import Environment
 from xcompat.errors import UsageError, XcompatError
-from xcompat.launchers import lending, pythons, signals
+from xcompat.launchers import app_variables, lending, pythons, signals
 from xcompat.launchers.app_settings import APP_FOLDER
 from xcompat.launchers.targets import Target
 from xcompat.progress import Progress
@@ -34,6 +34,7 @@ def _variables(target: Target) -> dict[str, str]:
     """The errand runs in another folder, where a relative path would mean something else."""
     paths = {name: os.path.expanduser(variable(name)) for name in _PATH_VARIABLES}
     return {
+        **app_variables.missing_here(str(target.python)),
         **os.environ,
         **{name: os.path.abspath(path) for name, path in paths.items() if path},
         lending.LENT: lending.offer(),

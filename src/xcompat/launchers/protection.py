@@ -39,13 +39,14 @@ def protect() -> None:
     if is_disabled():
         return
     lending.borrow()  # The imports below may need it.
-    from xcompat.launchers import app_settings, crashes
+    from xcompat.launchers import app_settings, app_variables, crashes
     from xcompat.probing import cache
     from xcompat.startup import configure
 
     _show_our_warnings_plainly()
     script = next(iter(sys.argv), "")
     app_settings.adopt(os.environ.get(app_settings.APP_FOLDER, ""), os.path.dirname(script))
+    app_variables.remember()
     # A probe tells of its progress and of each change.
     quiet = bool(storage.files(cache.FOLDER, cache.report_name(cache.stack_key(), None)))
     chosen = os.environ.get(WATCH)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from xcompat import detection
 from xcompat.progress import Progress
 from xcompat.records import from_json
+from xcompat.text import listing, say
 
 if TYPE_CHECKING:
     from xcompat.detection.model import Environment
@@ -40,10 +41,12 @@ class Stack:
 
 class AppStack(Stack):
     def __init__(self, app: str) -> None:
-        from xcompat.launchers import errands, targets
+        from xcompat.launchers import app_variables, errands, targets
 
         target = targets.find(app)
         self.app, self.python = app, str(target.python)
+        if names := sorted(app_variables.missing_here(self.python)):
+            say(f"Using {listing(names)} as at the app's last start.")
         self._send = functools.partial(errands.send, target)
 
     def detect(self) -> Environment:

@@ -65,9 +65,18 @@ def _is_ours(folder: str) -> bool:
     return folder.endswith(os.path.join("xcompat", "launchers", "boot"))
 
 
+def stack_variables() -> dict[str, str]:
+    """The user's variables that torch or a GPU library reads."""
+    pairs = users_environment().items()
+    return {
+        name: value
+        for name, value in pairs
+        if name.startswith(_PREFIXES) and not name.startswith(_IRRELEVANT)
+    }
+
+
 def stack_key() -> str:
-    environment = users_environment()
-    names = {name for name in environment if name.startswith(_PREFIXES) and not name.startswith(_IRRELEVANT)}
+    environment, names = users_environment(), set(stack_variables())
     files = {}
     for path in _injected_files(environment):
         with contextlib.suppress(OSError), open(path, "rb") as file:

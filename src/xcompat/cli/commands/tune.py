@@ -58,7 +58,7 @@ def tune(
     if not command and app is None:
         say(hints.OWN_PYTHON)
     if not command:
-        say("An app that sets GPU variables itself, as ComfyUI does, needs `xcompat tune -- COMMAND`.")
+        say("If the app loads ZLUDA, or has never started under xcompat, use `xcompat tune -- COMMAND`.")
 
 
 def register(app: typer.Typer) -> None:
