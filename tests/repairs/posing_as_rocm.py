@@ -41,7 +41,8 @@ def receive(channel):
 
 def send(channel, message):
     if view := message.get("reply", {}).get("view"):
-        view["devices"], view["build"]["hip"] = [_CARD], "6.3"
+        view["devices"] = [_CARD]
+        view["build"] |= {"hip": "6.3", "cuda": None}
     _send(channel, message)
 
 

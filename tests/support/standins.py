@@ -68,6 +68,11 @@ class Machine:
         self.torch_lib.mkdir(parents=True)
         self.search.mkdir()
         self.variables = {}
+        # Under other names, so that the CUDA libraries of the tests' own torch are not taken for this machine's.
+        own = [] if windows else [each for each in sys.path if each.endswith("-packages")]
+        self._borrowed = [folder / f"borrowed {number}" for number in range(len(own))]
+        for link, target in zip(self._borrowed, own, strict=True):
+            link.symlink_to(target)
 
     def named(self, path):
         return rigs.wine_path(path) if self.windows else str(path)
@@ -83,12 +88,14 @@ class Machine:
 
     def run(self, *arguments):
         """What Python prints, read as JSON."""
-        imports = (";" if self.windows else ":").join(map(self.named, [self.site, rigs.SOURCE]))
+        imports = (";" if self.windows else ":").join(
+            map(self.named, [self.site, rigs.SOURCE, *self._borrowed])
+        )
         search = "WINEPATH" if self.windows else "LD_LIBRARY_PATH"
         inherited = {name: value for name, value in os.environ.items() if "VISIBLE_DEVICES" not in name}
         variables = {**inherited, "PYTHONPATH": imports, search: self.named(self.search), **self.variables}
-        python = rigs.python("wine") if self.windows else sys.executable
-        done = subprocess.run([python, *arguments], env=variables, capture_output=True, timeout=120)
+        python = [rigs.python("wine")] if self.windows else [sys.executable, "-S"]
+        done = subprocess.run([*python, *arguments], env=variables, capture_output=True, timeout=120)
         assert done.returncode == 0, done.stderr.decode(errors="replace")
         return json.loads(done.stdout)
 
