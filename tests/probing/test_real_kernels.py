@@ -257,7 +257,7 @@ def test_a_call_that_fails_only_at_the_apps_size_is_learned_and_forgotten(tmp_pa
             print(learning.learn(call).message)
     """
     harmless, fatal = script(learn, env=environment).splitlines()
-    assert "so its route stays" in harmless and "oneDNN crashes" in fatal
+    assert "works alone on oneDNN" in harmless and "oneDNN crashes" in fatal
     forget = "from xcompat import configure, learning; print(len(learning.forget()), configure().decisions)"
     app = protected(environment)
     assert app["error"] < RIGHT and "learned route" in app["policy"]

@@ -65,15 +65,15 @@ def test_the_search_finds_a_planted_fault_and_the_policy_mends_it(tmp_path):
 
     def search(*options):
         arguments = (
-            f"-m xcompat search --family convolution --seed 7 --first {first} --calls 8 --json".split()
+            f"-m xcompat search --family convolution --seed 7 --first {first} --calls 40 --json".split()
         )
         done = subprocess.run([sys.executable, *arguments, *options], env=environment, capture_output=True)
         return done.returncode, json.loads(done.stdout)
 
     code, tally = search("--stock")
     assert code == 1
-    assert (first, "onednn", "wrong") in {
-        (hit["number"], hit["backend"], hit["status"]) for hit in tally["hits"]
-    }
+    planted = [hit for hit in tally["hits"] if hit["backend"] == "onednn"]
+    assert {hit["status"] for hit in planted} == {"wrong"}
+    assert first in {hit["number"] for hit in planted}
     code, tally = search()
-    assert (code, tally["hits"], tally["calls"]) == (0, [], 8)
+    assert (code, tally["hits"], tally["calls"]) == (0, [], 40)
