@@ -108,14 +108,8 @@ class Table:
         cell, is_series = self.cells[key], key.workload == "text-encoder"
         if cell.failure or cell.cut or (is_series and sum(cell.samples) > _SERIES_SECONDS):
             return
-        seconds = (
-            self._longest_series
-            if key == _WHOLE_SERIES
-            else _SERIES_SECONDS
-            if is_series
-            else _SAMPLE_SECONDS
-        )
-        cell.record(self._sample(key, seconds))
+        series_seconds = self._longest_series if key == _WHOLE_SERIES else _SERIES_SECONDS
+        cell.record(self._sample(key, series_seconds if is_series else _SAMPLE_SECONDS))
 
     def fill(self, workload: str, rounds: int) -> None:
         for keys in self._batches(workload):

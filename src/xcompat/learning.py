@@ -62,11 +62,10 @@ def _objection(call: Call, report: Report, statuses: dict[str, str]) -> str | No
     return None
 
 
-def _try_routes(call: Call, report: Report) -> dict[str, str]:
+def _try_routes(call: Call, report: Report, known: dict[str, str]) -> dict[str, str]:
     """The status of each of torch's own routes on this call and, if one fails, of ours until one is right."""
     devices = report.repaired.devices if report.repaired else report.environment.devices
     device = next(each for each in devices if each.id == call.device)
-    known = _probed(call, report)
     with TorchWorker(report.setup, case_timeout() * _PATIENCE, threads=None) as worker:
         worker.use(device)
         routes = [
@@ -74,7 +73,7 @@ def _try_routes(call: Call, report: Report) -> dict[str, str]:
         ]
         statuses: dict[str, str] = {}
         for route in routes:
-            status = worker.run(tasks.case(_replayable(call), route.name, runs=1))["status"]
+            status = worker.run(tasks.case(call, route.name, runs=1))["status"]
             # Among random values some tie, and then several orders are right.
             statuses[route.name] = "ok" if (call.op, status) == ("topk", "wrong") else status
             settled = all(each.name in statuses for each in routes if each.builtin)
@@ -88,11 +87,12 @@ def learn(call: Call) -> Lesson:
     report = probe("cpu" if call.device == "cpu" else None)
     if call.op not in OPS or call.device not in {result.device for result in report.final_results}:
         return Lesson(None, f"xcompat has no routes for {call.describe()}.")
-    if blame := _objection(call, report, _probed(call, report)):
+    known = _probed(call, report)
+    if blame := _objection(call, report, known):
         return Lesson(None, blame, blames_settings=True)
     if "batch_sizes" in call.tensors:  # Its values shape the call, and the journal keeps none.
         return Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
-    statuses = _try_routes(call, report)
+    statuses = _try_routes(_replayable(call), report, known)
     failing = {route: status for route, status in statuses.items() if status in BROKEN}
     working = [route for route, status in statuses.items() if status == "ok"]
     if not failing and "inconclusive" in statuses.values():

@@ -8,6 +8,7 @@ import sys
 
 from xcompat import storage
 from xcompat.probing.cache import KEPT_FILES, stack_variables
+from xcompat.variables import users_environment
 
 _FOLDER = "apps"
 
@@ -18,7 +19,7 @@ def _name(python: str) -> str:
 
 
 def remember() -> None:
-    name, variables = _name(sys.executable), stack_variables()
+    name, variables = _name(sys.executable), stack_variables(users_environment())
     if (storage.load(_FOLDER, name) or {}) != variables:
         storage.store(_FOLDER, name, variables, KEPT_FILES)
 

@@ -16,6 +16,7 @@ from xcompat import detection
 from xcompat.children.inside import Channel, Message
 from xcompat.errors import UsageError, XcompatError
 from xcompat.launchers import app_settings, lending
+from xcompat.launchers.stacks import Stack
 from xcompat.progress import Progress
 from xcompat.records import to_json
 
@@ -32,15 +33,10 @@ class _Forwarder(Progress):
 
 
 def _do(job: str, arguments: dict[str, Any], progress: Progress) -> Any:
+    here = Stack()
     if job == "probe":
-        from xcompat.outcome import outcome
-
-        return outcome(progress=progress, **arguments).to_json()
-    if job == "tune":
-        from xcompat.tuning.measuring import tune
-
-        return to_json(tune(progress=progress, **arguments))
-    return to_json(detection.detect())
+        return here.outcome(progress, **arguments).to_json()
+    return to_json(here.tune(progress, **arguments) if job == "tune" else here.detect())
 
 
 def _answer(request: Message, progress: Progress) -> Message:

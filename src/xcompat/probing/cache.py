@@ -65,18 +65,18 @@ def _is_ours(folder: str) -> bool:
     return folder.endswith(os.path.join("xcompat", "launchers", "boot"))
 
 
-def stack_variables() -> dict[str, str]:
-    """The user's variables that torch or a GPU library reads."""
-    pairs = users_environment().items()
+def stack_variables(environment: dict[str, str]) -> dict[str, str]:
+    """Those that torch or a GPU library reads."""
     return {
         name: value
-        for name, value in pairs
+        for name, value in environment.items()
         if name.startswith(_PREFIXES) and not name.startswith(_IRRELEVANT)
     }
 
 
 def stack_key() -> str:
-    environment, names = users_environment(), set(stack_variables())
+    environment = users_environment()
+    names = set(stack_variables(environment))
     files = {}
     for path in _injected_files(environment):
         with contextlib.suppress(OSError), open(path, "rb") as file:

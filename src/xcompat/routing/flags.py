@@ -19,6 +19,8 @@ class Flags:
         )
         if policy.keep_library_on and self._library_is_sound:
             self._held[self._switch] = True
+        self.are_held = any(name.startswith(("cudnn.", "onednn.")) for name in self._held)
+        """Whether a flag of the convolution library must be put back before any call."""
         self._before: dict[str, bool] = {}
 
     def _set(self, name: str, value: bool) -> bool:
@@ -31,11 +33,6 @@ class Flags:
     def apply(self) -> None:
         for name, value in (self._held | self._wanted).items():
             self._set(name, value)
-
-    @property
-    def are_held(self) -> bool:
-        """Whether a flag of the convolution library must be put back before any call."""
-        return any(name.startswith(("cudnn.", "onednn.")) for name in self._held)
 
     def upholding(self, decisions: list[Decision]) -> set[str] | None:
         """The flags, now off, that keep attention off all that `decisions` avoid. None if flags do not suffice."""

@@ -43,7 +43,7 @@ class AttentionBackward(Operation[Values]):
         )
 
     def is_valid(self, args: Values) -> bool:
-        return bool(args[0] is not None and args[1].dim() == 4)
+        return bool(args[1].dim() == 4)
 
     def taken(self, args: Values) -> str:
         return _BACKENDS[self.function]
