@@ -79,7 +79,7 @@ class Bench:
         """One untimed call, then about `seconds` of timed ones. A series is cut off at `seconds`."""
         start = self._clock()
         output = workload.call()
-        repeats = math.ceil(seconds / (self._clock() - start))
+        once = self._clock() - start
         if not output.isfinite().all():
             return {"failure": "not finite"}
         answer: dict[str, Any] = {}
@@ -88,6 +88,11 @@ class Bench:
         del output
         if not seconds:
             return answer
+        if once < seconds / 2:  # A short call's first time is mostly set-up, and would leave too few repeats.
+            start = self._clock()
+            workload.call()
+            once = self._clock() - start
+        repeats = math.ceil(seconds / once)
         if not self._small:
             torch.cuda.reset_peak_memory_stats()
             held = torch.cuda.memory_allocated()

@@ -7,7 +7,8 @@ pytestmark = pytest.mark.gpu
 
 def test_ten_healthy_probes_give_one_policy(rig):
     policies = [rig.probe("healthy", "--refresh")["policy"] for _ in range(10)]
-    assert policies == policies[:1] * 10
+    reasons = [[decision["reason"] for decision in policy["decisions"]] for policy in policies]
+    assert policies == policies[:1] * 10, reasons
 
 
 # torch creates a variant pack (16) for every call, and a backward-data operation (12) for every new shape.

@@ -174,7 +174,7 @@ def test_a_prepared_call_gives_the_backend_the_same_operands(backend, call):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernels, "_fused_kernel", lambda *_: lambda *given: masks.append(given[3]) or given[0])
         kernels.on_fused_backend(backend, call)
-        kernels.prepared_for(backend, call)(call)
+        kernels.prepared_for(backend, call)(*call[:4])
     torch.testing.assert_close(*masks, atol=0, rtol=0)
     if call.mask is not None:
         assert masks[1].stride(-1) == 1
@@ -185,7 +185,7 @@ def test_a_prepared_call_gives_the_backend_the_same_operands(backend, call):
 @pytest.mark.parametrize("source", [None, "tuned"])
 @settings(max_examples=60)
 @given(seed=st.integers(0, 10**6))
-def test_tripwires_give_the_dispatchers_bits_at_the_first_call_and_later(source, seed):
+def test_lanes_give_the_dispatchers_bits_at_the_first_call_and_later(source, seed):
     call = drawn.draw(Random(seed)).call
     assume(max(math.prod(spec.shape) for spec in call.tensors.values()) < 50_000 and call.repeats == 1)
     args = materialised(call)

@@ -13,7 +13,7 @@ from xcompat.routing import private
 from xcompat.routing.ops import convolution, norms
 
 pytestmark = needs_wrapping
-both_ways = pytest.mark.parametrize("light", [False, True], ids=["dispatcher", "tripwires"])
+both_ways = pytest.mark.parametrize("light", [False, True], ids=["dispatcher", "lanes"])
 IMAGE, WEIGHT = randn(2, 4, 32, 32), randn(16, 4, 3, 3)
 
 

@@ -57,11 +57,10 @@ def _bans_cudnn(decision: Decision) -> bool:
 
 
 def upholds(decisions: list[Decision]) -> bool:
-    """Whether these kernels alone keep every call off what `decisions` avoid, at no cost to plain convolutions."""
+    """Whether these kernels alone keep every call off what `decisions` avoid."""
     subjects = {(each.device, each.op, each.dtype) for each in decisions}
     return private.CAN_WRAP_KERNELS and all(
-        each.op.startswith("conv_transpose")
-        and (each.avoid, each.only) == (("cudnn",), None)
+        (each.avoid, each.only) == (("cudnn",), None)
         and (each.device, each.op.replace("1d", "2d"), each.dtype) in subjects  # cuDNN gets 1D calls as 2D.
         for each in decisions
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xcompat.catalog import LIBRARY_ROUTES, ROUTE_WORDS
-from xcompat.policy.model import Decision, Policy
+from xcompat.policy.model import Policy
 from xcompat.routing import private
 from xcompat.text import say
 
@@ -33,12 +33,6 @@ class Flags:
     def apply(self) -> None:
         for name, value in (self._held | self._wanted).items():
             self._set(name, value)
-
-    def upholding(self, decisions: list[Decision]) -> set[str] | None:
-        """The flags, now off, that keep attention off all that `decisions` avoid. None if flags do not suffice."""
-        names = {f"sdpa.{route}" for each in decisions for route in each.avoid}
-        suffice = all(each.op.startswith("sdpa") and each.avoid for each in decisions)
-        return names if suffice and all(self._wanted.get(name) is False for name in names) else None
 
     def hold(self) -> bool:
         """Put back the flags that a repair or a setting needs; True if the app had changed one."""

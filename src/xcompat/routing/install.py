@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +9,10 @@ from typing import Any
 from xcompat.calls import Watch
 from xcompat.importing import when_imported
 from xcompat.policy.model import Policy
-from xcompat.routing import direct, private, tripwires
+from xcompat.routing import direct, private
 from xcompat.routing.flags import Flags
+from xcompat.routing.lanes.attention import AttentionLanes
+from xcompat.routing.lanes.convolution import ConvolutionLanes
 from xcompat.routing.operation import Operation
 from xcompat.routing.ops import FAMILIES, operations_of
 from xcompat.routing.ops.plain import Suppression
@@ -21,8 +22,8 @@ from xcompat.routing.rules import Rules
 
 class Installation:
     def __init__(self, policy: Policy, watch: Watch | None = None, light: bool | None = None) -> None:
-        """`light` allows tripwires. By default a GPU has them; on a CPU no kernel is short enough to gain."""
-        self._light = policy.runtime != "cpu" if light is None else light
+        """`light` allows lanes. By default a GPU has them; on a CPU no kernel is short enough to gain."""
+        self._light = (policy.runtime != "cpu" if light is None else light) and private.suits_lanes()
         self._rules, self._flags, self._watch = Rules(policy), Flags(policy), watch
         self._device_type = "cpu" if policy.runtime == "cpu" else "cuda"
         self._undo_steps: list[Callable[[], None]] = [self._flags.restore]
@@ -59,32 +60,22 @@ class Installation:
         ]
         for operation in operations:
             router = Router(operation, self._rules, self._flags, self._watch)
-            if not self._lay_tripwires(router):
-                self._register(router)
+            self._attach(router)
             if operation.function == "aten::_convolution" and self._device_type == "cuda":
                 self._undo_steps.extend(direct.intercept_direct_calls(router, self._rules))
 
-    def _lay_tripwires(self, router: Router) -> bool:
-        """They suffice where a call that slips past them still cannot reach a faulty kernel."""
-        thorough = self._watch is not None and self._watch.thorough
-        kind = tripwires.kind_for(router.operation.function)
-        if not self._light or thorough or kind is None:
-            return False
-        if self._flags.are_held and router.operation.function == "aten::_convolution":
-            return False
-        binding = self._rules.binding(router.operation.ops)
-        switched_off = self._flags.upholding(binding)
-        if switched_off is None and not direct.upholds(binding):
-            return False
-        wires = kind(router, functools.partial(self._register, router))
-        self._undo_steps.append(wires.remove)
-        self._undo_steps.extend(private.before_switching_on(name, wires.trip) for name in switched_off or ())
-        return True
-
-    def _register(self, router: Router) -> None:
-        self._undo_steps.append(
-            private.override(router.operation.function, self._device_type, router.kernel())
-        )
+    def _attach(self, router: Router) -> None:
+        operation = router.operation
+        light = self._light and not (self._watch is not None and self._watch.thorough)
+        if light and operation.function == "aten::_convolution" and not self._flags.are_held:
+            binding = self._rules.binding(operation.ops)
+            # Traced TorchScript enters where the lanes do, so it must not be able to reach a faulty kernel.
+            if not binding or direct.upholds(binding):
+                self._undo_steps.append(ConvolutionLanes(router).remove)
+                return
+        self._undo_steps.append(private.override(operation.function, self._device_type, router.kernel()))
+        if light and operation.function == "aten::scaled_dot_product_attention":
+            self._undo_steps.append(AttentionLanes(router).remove)
 
     def undo(self) -> None:
         while self._undo_steps:

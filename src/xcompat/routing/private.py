@@ -47,6 +47,11 @@ def parameters(function: str) -> list[Parameter]:
     return [Parameter(a.name, a.default_value, a.kwarg_only) for a in overload(function)._schema.arguments]
 
 
+def suits_lanes() -> bool:
+    """Attention has had the arguments that its lane spells out since torch 2.5."""
+    return parameters("aten::scaled_dot_product_attention")[-1].name == "enable_gqa"
+
+
 def _has_kernel(function: str, key: str) -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key(function, key))
 
@@ -54,6 +59,10 @@ def _has_kernel(function: str, key: str) -> bool:
 def is_composite(function: str) -> bool:
     """Whether autograd sees the parts of this op, and so also those of a replacement."""
     return _has_kernel(function, _IMPLICIT)
+
+
+def is_autocast(function: str, device_type: str) -> bool:
+    return _has_kernel(function, f"Autocast{device_type.upper()}")
 
 
 def _kernel_at(function: str, key: str) -> Kernel:
@@ -109,12 +118,6 @@ def alias_in_torchscript(function: object, name: str) -> Callable[[], object]:
     table = _TORCH.jit._builtins._get_builtin_table()
     table[id(function)] = f"aten::{name}"
     return lambda: table.pop(id(function), None)
-
-
-def run_while_compiling(function: Callable[[], None]) -> Callable[[], None]:
-    """torch.compile calls such a function as it traces, and leaves it out of the graph."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 def hidden_from_compiler(kernel: Kernel) -> Kernel:
@@ -233,9 +236,24 @@ def autocast_reader(device_type: str) -> Callable[[], torch.dtype | None]:
 
 def attention_switches() -> Callable[[], object]:
     names = [getter for flag, (getter, _) in _FLAGS.items() if flag.startswith("sdpa.")]
-    names += ["_get_sdp_priority_order", "_get_deterministic_algorithms"]
-    getters = [getattr(_C, name) for name in names if hasattr(_C, name)]
-    return lambda: [read() for read in getters]
+    cudnn, flash, efficient, math = (getattr(_C, name, bool) for name in names)
+    order, deterministic = getattr(_C, "_get_sdp_priority_order", list), _C._get_deterministic_algorithms
+    return lambda: (cudnn(), flash(), efficient(), math(), deterministic(), *order())
+
+
+def _convolution_flags() -> Callable[[], tuple[bool, bool, bool, bool]]:
+    benchmark, enabled = _C._get_cudnn_benchmark, _C._get_cudnn_enabled
+    deterministic, all_deterministic = _C._get_cudnn_deterministic, _C._get_deterministic_algorithms
+    # From torch 2.9 the older reader raises if convolutions and RNNs differ.
+    precision = getattr(_C, "_get_fp32_precision_getter", lambda *_: _C._get_cudnn_allow_tf32() and "tf32")
+    return lambda: (
+        benchmark(), deterministic() or all_deterministic(), enabled(), precision("cuda", "conv") == "tf32",
+    )  # fmt: skip
+
+
+convolution_flags = _convolution_flags()
+"""Reads the last four arguments of `convolve`, as aten::convolution does."""
+convolve: Kernel = _TORCH._convolution
 
 
 def _allow_blas_lt(allowed: bool) -> None:
@@ -255,26 +273,6 @@ def get_flag(name: str) -> bool:
         return bool(getattr(_C, _FLAGS[name][0])())
     except (AttributeError, RuntimeError):
         return False
-
-
-def before_switching_on(name: str, action: Callable[[], None]) -> Callable[[], None]:
-    """Run `action` when any Python code is about to switch the flag on. Returns the function that stops this."""
-    setter = _FLAGS[name][1]
-    original, watching = getattr(_C, setter), [action]
-
-    def stop() -> None:
-        watching.clear()
-        if getattr(_C, setter) is watched:
-            setattr(_C, setter, original)
-
-    def watched(value: bool) -> None:
-        if value and watching:
-            action()
-            stop()
-        original(value)
-
-    setattr(_C, setter, watched)
-    return stop
 
 
 def set_flag(name: str, value: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,6 @@ from xcompat.routing.operation import Guard, Operation, dtype_name, tensors_in
 from xcompat.routing.rules import Rule, Rules
 
 REMEMBERED_SIGNATURES = 8192
-_ALWAYS = object()
 
 
 class Plan(NamedTuple):
@@ -46,16 +45,18 @@ class Outcome(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """How calls with one key are run from now on: always, or while torch's switches stand as they did."""
+    """How calls with one key are run from now on, while torch's switches stand as they did."""
 
     switches: object
     run: private.Kernel
+    route: str | None
+    is_free: bool = False
+    """Nothing stands against any route, so the switches do not matter."""
 
 
 class Router:
     def __init__(self, operation: Operation[Any], rules: Rules, flags: Flags, watch: Watch | None) -> None:
         self.operation, self._rules, self._flags, self._watch = operation, rules, flags, watch
-        self.several_devices = rules.several_devices
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._plans: dict[Hashable, list[Plan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
@@ -70,7 +71,7 @@ class Router:
                 shortcut = shortcuts.get(key)
             except (TypeError, RuntimeError):  # Traced tensors have symbolic sizes and no memory.
                 key = shortcut = None
-            if shortcut is not None and (shortcut.switches is _ALWAYS or shortcut.switches == switches()):
+            if shortcut is not None and (shortcut.is_free or shortcut.switches == switches()):
                 try:
                     return shortcut.run(*args, **kwargs)
                 except RuntimeError as error:
@@ -81,28 +82,14 @@ class Router:
 
         return private.hidden_from_compiler(kernel)
 
-    def is_harmless(self, key: Hashable) -> bool:
-        """Whether such a call has gone straight to torch, and may do so while no faulty route is switched on."""
-        shortcut, plans = self._shortcuts.get(key), self._plans.get(key)
-        if shortcut is None or plans is None or shortcut.run is not self.operation.original:
-            return False
-        return not any(plan.guarded or plan.refused or plan.rule.chosen for plan in plans)
-
-    def run_if_harmless(self, args: Any, run: Callable[[], Any]) -> Any:
-        """For a caller above the dispatcher: the result of `run`, or None if the call needs the router."""
-        self._flags.hold()
-        plans = self._plan_all([args], None)
-        if plans is None:
-            return run()
-        if plans[0].guarded or plans[0].rule.decided or plans[0].call is None:
-            return None
-        if self._watch is None:
-            return run()
-        self._watch.observer.begin(plans[0].call, self.operation.taken(args))
-        try:
-            return run()
-        finally:
-            self._watch.observer.end(plans[0].call)
+    def settled(self, key: Hashable) -> Shortcut | None:
+        """How calls with this key are run while torch's switches stand as they do now."""
+        shortcut = self._shortcuts.get(key)
+        return (
+            shortcut
+            if shortcut and (shortcut.is_free or shortcut.switches == self.operation.switches())
+            else None
+        )
 
     def dispatch(self, args: Any, key: Hashable = None) -> Any:
         operation = self.operation
@@ -127,9 +114,10 @@ class Router:
             if all(outcome.is_stock for outcome in outcomes):
                 depends = any(plan.rule.decided or plan.guarded or plan.refused for plan in plans)
                 depends |= self._flags.are_held
-                self._shortcuts[key] = Shortcut(switches if depends else _ALWAYS, operation.original)
+                self._shortcuts[key] = Shortcut(switches, operation.original, taken, not depends)
             elif len(outcomes) == 1 and outcomes[0].route:
-                self._shortcuts[key] = Shortcut(switches, operation.prepared(outcomes[0].route, args, taken))
+                chosen = outcomes[0].route
+                self._shortcuts[key] = Shortcut(switches, operation.prepared(chosen, args, taken), chosen)
         return operation.join([outcome.result for outcome in outcomes])
 
     def _plan_all(self, parts: list[Any], key: Hashable) -> list[Plan] | None:

@@ -32,7 +32,6 @@ class Rules:
             self._decisions[decision.device, decision.op, decision.dtype].append(decision)
         self._guards = {(guard.device, guard.id): guard.routes for guard in policy.guards}
         self.decided_ops = {decision.op for decision in policy.decisions if decision.routes}
-        self.several_devices = len(policy.verified) > 1
         self.guard_ids = {guard.id for guard in policy.guards}
 
     def covers(self, device: str) -> bool:

@@ -39,7 +39,8 @@ def _completes(name, call, expected):
     """True for a right result and False for OutOfMemoryError. Anything else fails the check."""
     try:
         actual = call().cpu()
-    except torch.cuda.OutOfMemoryError:
+    except torch.cuda.OutOfMemoryError as error:
+        print(f"{name}: {str(error)[:80]}")
         return False
     assert_close(name, actual, expected)
     return True
@@ -75,7 +76,9 @@ def filled():
     @contextlib.contextmanager
     def leave_room(room):
         _cap(CAP)
-        spare, ballast = torch.empty(room, dtype=torch.uint8, device=device()), []
+        # In several blocks: torch cannot release a block that is partly in use, to make a small tensor.
+        sizes, ballast = [min(room, 64 * MIB)] * max(room // (64 * MIB), 1), []
+        spare = [torch.empty(size, dtype=torch.uint8, device=device()) for size in sizes]
         for size in (32 * MIB, 2 * MIB, MIB // 16):
             with contextlib.suppress(torch.cuda.OutOfMemoryError):
                 while True:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,6 +44,8 @@ class Attention(NamedTuple):
 
 
 RunAttention = Callable[[Attention], Tensor]
+OnOperands = Callable[[Tensor, Tensor, Tensor, Any], Tensor]
+"""Takes the query, key, value and mask of a call whose other arguments it knows."""
 
 
 def broadcast(*shapes: Any) -> list[int]:
@@ -97,17 +100,21 @@ def additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
     return mask.to(dtype)
 
 
+def _aligned(mask: Tensor, dtype: torch.dtype, keys: int) -> Tensor:
+    mask = compact(additive(mask, dtype))
+    mask = mask[(None,) * (4 - mask.dim())]
+    if mask.shape[-1] != keys or mask.stride(-1) != 1 or keys % ALIGNMENT or is_misaligned(mask):
+        padded = F.pad(mask.expand(*mask.shape[:-1], keys), (0, ALIGNMENT - keys % ALIGNMENT))
+        mask = padded.contiguous()[..., :keys]
+    return mask
+
+
 def aligned_mask(call: Attention) -> Tensor | None:
     """The mask as fused kernels read it best: additive, 4D, and with whole, aligned rows."""
     if call.mask is None:
         return None
-    mask = compact(additive(call.mask, call.query.dtype))
-    mask = mask[(None,) * (4 - mask.dim())]
-    keys = call.key.shape[-2]
-    if mask.shape[-1] != keys or mask.stride(-1) != 1 or keys % ALIGNMENT or is_misaligned(mask):
-        padded = F.pad(mask.expand(*mask.shape[:-1], keys), (0, ALIGNMENT - keys % ALIGNMENT))
-        mask = padded.contiguous()[..., :keys]
-    return mask.expand(*mask.shape[:_BATCH_AND_HEADS], call.query.shape[-2], keys)
+    mask = _aligned(call.mask, call.query.dtype, call.key.shape[-2])
+    return mask.expand(*mask.shape[:_BATCH_AND_HEADS], call.query.shape[-2], call.key.shape[-2])
 
 
 def without_groups(call: Attention) -> Attention:
@@ -145,48 +152,54 @@ def _padded_head(tensor: Tensor) -> Tensor:
     return realigned(tensor)
 
 
-def _fused_kernel(backend: str, like: Attention) -> Callable[..., Tensor]:
-    """For calls of this shape. It takes a query, key, value and mask that the backend can read as they are."""
-    scale, options = like.scaling, (like.dropout, like.causal)
+def _fused_kernel(backend: str, like: Attention, scale: float | None) -> OnOperands:
+    """For calls of this shape, with operands that the backend can read as they are."""
+    dropout, causal = like.dropout, like.causal
     if like.query.device.type == "cpu":
         kernel = private.attention_kernel("flash_attention_for_cpu")
-        return lambda *operands: kernel(*operands[:3], *options, attn_mask=operands[3], scale=scale)[0]
-    kernel = private.attention_kernel(f"{backend}_attention")
+        return lambda q, k, v, mask: kernel(q, k, v, dropout, causal, attn_mask=mask, scale=scale)[0]
+    kernel, learns = private.attention_kernel(f"{backend}_attention"), needs_grad(like[:4])
+    if scale is not None:
+        kernel = functools.partial(kernel, scale=scale)
     if backend == "flash":
-        return lambda *operands: kernel(*operands[:3], *options, scale=scale)[0]
-    learns = needs_grad(like)
-    return lambda *operands: kernel(*operands, learns, *options, scale=scale)[0]
+        return lambda q, k, v, _: kernel(q, k, v, dropout, causal)[0]
+    return lambda q, k, v, mask: kernel(q, k, v, mask, learns, dropout, causal)[0]
 
 
-def _mask_for(backend: str, call: Attention) -> Tensor | None:
-    mask = aligned_mask(call)
-    return mask.expand(call.scores_shape) if mask is not None and backend == "efficient" else mask
+def _mask_maker(backend: str, like: Attention) -> Callable[[Tensor, Tensor], Tensor]:
+    """Takes the query and the mask of a call with this one's metadata, and gives the mask for the backend."""
+    assert like.mask is not None
+    mask, (queries, keys) = like.mask, (like.query.shape[-2], like.key.shape[-2])
+    sizes = *[1] * (4 - mask.dim()), *mask.shape
+    shape = *(like.query.shape[:2] if backend == "efficient" else (-1, -1)), queries, keys
+    if mask.dtype != torch.bool or 0 in mask.stride():
+        return lambda query, given: _aligned(given, query.dtype, keys).expand(shape)
+    rows = *sizes[:-1], keys + -keys % ALIGNMENT
+    return lambda query, given: (
+        query.new_full(rows, -math.inf).narrow(-1, 0, keys).masked_fill_(given, 0).expand(shape)
+    )
 
 
-def prepared_for(backend: str, like: Attention) -> RunAttention | None:
+def _with_any_mask(backend: str, like: Attention, scale: float | None) -> OnOperands:
+    kernel = _fused_kernel(backend, like, scale)
+    if like.mask is None:
+        return kernel
+    make_mask = _mask_maker(backend, like)
+    return lambda q, k, v, mask: kernel(q, k, v, make_mask(q, mask))
+
+
+def prepared_for(backend: str, like: Attention) -> OnOperands | None:
     """`on_fused_backend` for calls with this one's metadata, in fewer steps. None if they need rewriting."""
     if like.gqa or any(each.shape[-1] % 8 or is_misaligned(each) for each in like[:3]):
         return None
-    kernel, mask, keys = _fused_kernel(backend, like), like.mask, like.key.shape[-2]
-    if mask is None:
-        return lambda call: kernel(*call[:4])
-    if mask.dtype != torch.bool or mask.dim() < 2 or 0 in mask.stride():
-        return lambda call: kernel(*call[:3], _mask_for(backend, call))
-    rows = *[1] * (4 - mask.dim()), *mask.shape[:-1], keys + -keys % ALIGNMENT
-    shape = like.scores_shape if backend == "efficient" else (*rows[:2], like.query.shape[-2], keys)
-
-    def run(call: Attention) -> Tensor:
-        assert call.mask is not None
-        additive = call.query.new_full(rows, -math.inf).narrow(-1, 0, keys).masked_fill_(call.mask, 0)
-        return kernel(*call[:3], additive.expand(shape))
-
-    return run
+    return _with_any_mask(backend, like, like.scale)
 
 
 def on_fused_backend(backend: str, call: Attention) -> Tensor:
     """For 4D operands with the same batch size."""
     call = without_groups(call)
-    output = _fused_kernel(backend, call)(*map(_padded_head, call[:3]), _mask_for(backend, call))
+    query, key, value = map(_padded_head, call[:3])
+    output = _with_any_mask(backend, call, call.scaling)(query, key, value, call.mask)
     return output[..., : call.value.shape[-1]] if output.shape[-1] != call.value.shape[-1] else output
 
 

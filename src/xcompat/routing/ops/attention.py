@@ -12,7 +12,7 @@ from torch import Tensor
 from xcompat.catalog import FUSED_ATTENTION
 from xcompat.routing import private
 from xcompat.routing.kernels import attention as kernels
-from xcompat.routing.kernels.attention import ALIGNMENT, Attention
+from xcompat.routing.kernels.attention import ALIGNMENT, Attention, OnOperands
 from xcompat.routing.operation import HALF_TYPES, Operation, needs_grad
 from xcompat.routing.ops.attention_guards import GUARDS
 
@@ -37,19 +37,23 @@ class AttentionOperation(Operation[Attention]):
         return Attention(*values)
 
     def key(
-        self, query: Tensor, key: Tensor, value: Tensor, mask: Any = None, *rest: Any, **options: Any
-    ) -> Hashable:
-        if type(query) is not Tensor or type(key) is not Tensor or type(value) is not Tensor:
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Any = None, dropout: Any = 0.0,
+        causal: Any = False, scale: Any = None, enable_gqa: Any = False,
+    ) -> Hashable:  # fmt: skip
+        if not type(query) is type(key) is type(value) is Tensor:
             return None
         if mask is not None:
             if type(mask) is not Tensor:
                 return None
             mask = kernels.describe_mask(mask)
-        starts = query.data_ptr() | key.data_ptr() | value.data_ptr()
+        # torch takes no 0 or 1 for a bool, and a lane does not pass its parser.
+        if not type(causal) is type(enable_gqa) is bool:
+            return None
         return (
             query.shape, key.shape, value.shape, query.stride(), key.stride(), value.stride(),
-            query.dtype, key.dtype, value.dtype, query.get_device(), starts % ALIGNMENT,
-            mask, rest, *options.items(),
+            query.dtype, key.dtype, value.dtype, query.get_device(),
+            (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT,
+            mask, dropout, causal, scale, enable_gqa,
             torch.is_grad_enabled() and (query.requires_grad, key.requires_grad, value.requires_grad),
         )  # fmt: skip
 
@@ -134,11 +138,20 @@ class AttentionOperation(Operation[Attention]):
         return _laid_out(output, _memory_order(taken, args.query))
 
     def _runner(self, route: str, like: Attention, taken: str) -> kernels.RunAttention:
-        run = kernels.prepared_for(route, like) if route in FUSED_ATTENTION else None
-        if run is None:
-            return super()._runner(route, like, taken)
-        order = _memory_order(taken, like.query)
-        return lambda args: _laid_out(run(args), order)
+        run = _straight_to(route, like, taken)
+        return super()._runner(route, like, taken) if run is None else lambda args: run(*args[:4])
+
+    def on_operands(self, like: Attention, route: str | None, kernel: private.Kernel) -> OnOperands:
+        """`kernel`, which is torch's own or runs on `route`, in the fewest steps for calls like this one."""
+        taken = self.taken(like)
+        if kernel is not self.original:
+            run = _straight_to(str(route), like, taken)
+        elif like.mask is None or (like.mask.dtype == torch.bool and taken != "cudnn"):
+            run = _straight_to(taken, like, taken)  # torch itself would hand the backend the same values.
+        else:
+            run = None
+        dropout, causal, scale, gqa = like[4:]
+        return run or (lambda *operands: kernel(*operands, dropout, causal, scale=scale, enable_gqa=gqa))
 
     def is_switched_on(self, route: str) -> bool:
         return private.get_flag(f"sdpa.{route if route in FUSED_ATTENTION else 'math'}")
@@ -151,6 +164,14 @@ class AttentionOperation(Operation[Attention]):
             return None
         output = kernels.in_chunks(args, _UNFUSED[route], budget // _BYTES_PER_SCORE)
         return _laid_out(output, _memory_order(taken, args.query))
+
+
+def _straight_to(route: str, like: Attention, taken: str) -> OnOperands | None:
+    run = kernels.prepared_for(route, like) if route in FUSED_ATTENTION else None
+    if run is None or route == taken:
+        return run
+    order = _memory_order(taken, like.query)
+    return lambda *operands: _laid_out(run(*operands), order)
 
 
 def _memory_order(backend: str, query: Tensor) -> tuple[int, ...] | None:

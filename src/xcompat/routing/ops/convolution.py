@@ -22,6 +22,8 @@ _COLUMN_BYTES = 256 << 20
 """What the routes that unfold their input may hold at once."""
 _COPY_BYTES = 2 << 30
 """Rewrites on the library copy their operands; beyond this they work in tiles."""
+_COLUMNS_PER_REWRITE, _COLUMNS_PER_WEIGHT = 16 << 20, 4
+"""An H100 unfolds this many elements in the time that a rewrite takes to start, and to flip one weight."""
 _SAMPLES_SUMMED_SAFELY = 128
 _LIBRARY_BACKENDS = ("Cudnn", "Miopen", "Mkldnn", "???")  # torch has no name for oneDNN's transposed one.
 _REWRITES = ("forward_conv", "transposed_conv", "conv2d_slices")
@@ -32,12 +34,7 @@ def _per_dimension(values: Sequence[int], weight: Tensor) -> Sequence[int]:
 
 
 def _with_global_flags(conv: Conv) -> Conv:
-    return conv._replace(
-        benchmark=private.get_flag("cudnn.benchmark"),
-        deterministic=torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled(),
-        cudnn_enabled=private.get_flag("cudnn.enabled"),
-        allow_tf32=private.get_flag("cudnn.allow_tf32"),
-    )
+    return Conv._make((*conv[:9], *private.convolution_flags()))
 
 
 def _op_name(conv: Conv) -> str:
@@ -202,16 +199,23 @@ class Convolution(Operation[Conv]):
         return route == taken and (route == self.library or _scratch_bytes(route, args) <= _COLUMN_BYTES)
 
     def ranked(self, routes: list[str], args: Conv) -> list[str]:
-        """Where the native kernel needs tiles on a GPU, matrix products copy a third as much."""
-        needs_tiles = args.input.is_cuda and _scratch_bytes("native", args) > _COLUMN_BYTES
-        if needs_tiles and args.groups == 1 and not args.transposed and "matmul" in routes:
-            return [
-                each for route in routes for each in (["matmul", route] if route == "native" else [route])
-            ]
-        return routes
+        if not args.input.is_cuda or args.transposed:
+            return routes
+        scratch = _scratch_bytes("native", args)
+        if scratch > _COLUMN_BYTES:  # The native kernel needs tiles; matrix products copy a third as much.
+            return _put_before(routes, "matmul", "native") if args.groups == 1 else routes
+        break_even = _COLUMNS_PER_REWRITE + _COLUMNS_PER_WEIGHT * args.weight.numel()
+        is_small = scratch <= break_even * args.input.element_size()
+        return _put_before(routes, "native", "transposed_conv") if is_small else routes
 
     def run_within(self, budget: int, route: str, args: Conv, taken: str) -> Any:
         return None if route in ("float32", "cpu") else self._tiled(budget, route, args)(args)
+
+
+def _put_before(routes: list[str], first: str, second: str) -> list[str]:
+    if first not in routes or second not in routes:
+        return routes
+    return [*routes[: routes.index(second)], first, *routes[routes.index(second) :]]
 
 
 def _budget(route: str) -> int:

@@ -1,4 +1,4 @@
-"""Install a policy in the worker, as configure() would in the app. Cases enter below the tripwires."""
+"""Install a policy in the worker, as configure() would in the app. Cases enter below the lanes."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""The light interception that a healthy GPU gets, here on the CPU."""
+"""The lanes that a GPU gets, here on the CPU."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -15,6 +16,7 @@ from xcompat.calls import Watch
 from xcompat.policy.model import Flag
 from xcompat.routing import private
 from xcompat.routing.ops import convolution
+from xcompat.routing.router import Router
 
 pytestmark = needs_wrapping
 attention = pytest.importorskip("torch.nn.attention")
@@ -22,9 +24,17 @@ ORIGINALS = F.conv2d, F.conv_transpose1d, F.scaled_dot_product_attention
 GUARDS = ["attention-alignment", "attention-masked-rows", "attention-mask-dtype", "conv-sample-limit"]
 
 
-def in_dispatcher():
-    functions = ("aten::_convolution", "aten::scaled_dot_product_attention")
-    return [torch._C._dispatch_has_kernel_for_dispatch_key(function, "CPU") for function in functions]
+@pytest.fixture
+def routed(monkeypatch):
+    """The function of each call that reaches a router."""
+    heard, make = [], Router.kernel
+
+    def kernel(router):
+        inner = make(router)
+        return lambda *args, **kwargs: heard.append(router.operation.function) or inner(*args, **kwargs)
+
+    monkeypatch.setattr(Router, "kernel", kernel)
+    return heard
 
 
 class Model(nn.Module):
@@ -38,14 +48,15 @@ class Model(nn.Module):
 
 
 @pytest.mark.parametrize("autocast", [False, True])
-def test_healthy_calls_keep_their_bits_and_stay_out_of_the_dispatcher(autocast):
+def test_healthy_calls_keep_their_bits_and_meet_the_router_once(autocast, routed):
     model, image = Model(), randn(2, 4, 8, 8)
     with torch.autocast("cpu", enabled=autocast):
         expected = model(image)
         with installed(light=True, guards=GUARDS):
             for _ in range(3):
                 torch.testing.assert_close(model(image), expected, atol=0, rtol=0)
-            assert in_dispatcher() == [False, False]
+    # The CPU's autocast does not reach the level of a convolution's lane.
+    assert len(routed) == (7 if autocast else 3)
     assert all(
         now is before
         for now, before in zip(
@@ -99,11 +110,10 @@ def test_a_refusal_is_recovered(function, calls_before):
         refusing.append(True)
         with pytest.warns(XcompatWarning, match="refused"):
             torch.testing.assert_close(model(image), expected)
-    assert in_dispatcher() == [False, False]
 
 
-@pytest.mark.parametrize(("source", "kernels"), [("tuned", [False, False]), ("probe", [True, True])])
-def test_only_a_fault_needs_the_dispatcher_from_the_start(source, kernels):
+@pytest.mark.parametrize("source", ["tuned", "probe"])
+def test_routes_hold_at_every_call(source):
     decisions = (
         rerouted("conv2d", "onednn", "native", source=source),
         rerouted("sdpa", "flash", "chunked", source=source),
@@ -116,17 +126,15 @@ def test_only_a_fault_needs_the_dispatcher_from_the_start(source, kernels):
         installed(*decisions, light=True),
         torch.no_grad(),
     ):
-        assert in_dispatcher() == kernels
-        for _ in range(2):
+        for _ in range(3):
             torch.testing.assert_close(model(image), expected)
     assert convolutions == attentions == []
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_a_flag_keeps_attention_off_a_backend_until_the_app_switches_it_back_on(masked):
+def test_attention_stays_off_a_backend_that_the_app_switches_back_on(masked):
     operands = [randn(1, 2, 4, 8)] * 3 + [randn(4, 4)] * masked
     expected = F.scaled_dot_product_attention(*operands)
-    setter = torch._C._set_sdp_use_flash
     flags = (Flag("sdpa.flash", False, "synthetic"),)
     with (
         spied(FLASH) as seen,
@@ -134,20 +142,123 @@ def test_a_flag_keeps_attention_off_a_backend_until_the_app_switches_it_back_on(
     ):
         for _ in range(3):
             torch.testing.assert_close(F.scaled_dot_product_attention(*operands), expected)
-        assert in_dispatcher() == [False, False]
         with attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION):
             for function in (F.scaled_dot_product_attention, ORIGINALS[2]):
                 torch.testing.assert_close(function(*operands), expected)
     assert seen == []
-    assert torch._C._set_sdp_use_flash is setter
 
 
-def test_undo_stops_watching_a_flag():
-    setter, flags = torch._C._set_sdp_use_flash, (Flag("sdpa.flash", False, "synthetic"),)
-    with installed(rerouted("sdpa", "flash", "math"), flags=flags, light=True):
-        assert torch._C._set_sdp_use_flash is not setter
-    assert (torch._C._set_sdp_use_flash, in_dispatcher()) == (setter, [False, False])
-    assert torch.backends.cuda.flash_sdp_enabled()
+def test_a_lane_follows_the_apps_choice_of_backend():
+    operands = [randn(1, 2, 4, 8)] * 3
+    with spied(FLASH) as seen, installed(light=True):
+        for backend, calls in (("FLASH_ATTENTION", 3), ("MATH", 3), ("FLASH_ATTENTION", 6)):
+            with attention.sdpa_kernel(getattr(attention.SDPBackend, backend)):
+                for _ in range(3):
+                    F.scaled_dot_product_attention(*operands)
+            assert len(seen) == calls
+
+
+@pytest.mark.parametrize(
+    "attend",
+    [ORIGINALS[2], torch.ops.aten.scaled_dot_product_attention, None],
+    ids=["bound before", "aten", "scripted"],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_attention_is_guarded_by_any_name(attend):
+    attend = (
+        attend
+        or torch.jit.CompilationUnit(
+            "def f(q, k, v):\n  return torch.ops.aten.scaled_dot_product_attention(q, k, v)\n"
+        ).f
+    )
+    with spied(FLASH) as seen, installed(light=True, guards=GUARDS):
+        attend(*[randn(65)[1:].view(1, 2, 4, 8)] * 3)
+    assert [each.data_ptr() % 16 for each in seen] == [0]
+
+
+@pytest.mark.parametrize(
+    "convolve",
+    [
+        ORIGINALS[0],
+        torch.conv2d,
+        lambda *operands: torch.convolution(*operands, None, [1], [0], [1], False, [0], 1),
+    ],
+    ids=["bound before", "torch.conv2d", "torch.convolution"],
+)
+def test_a_convolution_is_recovered_by_any_name(convolve):
+    operands = randn(2, 4, 8, 8), randn(4, 4, 3, 3)
+    expected = convolve(*operands)
+    with (
+        spied(CONV, lambda *_: RuntimeError("miopenStatusUnknownError")),
+        installed(light=True),
+        pytest.warns(XcompatWarning, match="refused"),
+    ):
+        torch.testing.assert_close(convolve(*operands), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("holder", "name", "value"),
+    [
+        ("", "benchmark", True),
+        ("", "deterministic", True),
+        ("", "enabled", False),
+        ("", "allow_tf32", False),
+        ("conv", "fp32_precision", "ieee"),
+        ("rnn", "fp32_precision", "ieee"),
+    ],
+)
+def test_a_lane_passes_the_flags_that_torch_would(holder, name, value, request):
+    operands, heard = (randn(1, 2, 4, 4), randn(2, 2, 1, 1)), []
+    cudnn = torch.backends.cudnn
+    for flag in ("benchmark", "deterministic", "enabled", "allow_tf32"):
+        request.addfinalizer(functools.partial(setattr, cudnn, flag, getattr(cudnn, flag)))
+    setattr(getattr(cudnn, holder, cudnn), name, value)
+    with spied("aten::_convolution", lambda *args: heard.append(args[9:])):
+        F.conv2d(*operands)
+        with installed(light=True):
+            for _ in range(2):
+                F.conv2d(*operands)
+    assert heard == heard[:1] * 3
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: F.conv2d(x, randn(4, 2, 3, 3), randn(4), 2, (1, 0), 2, 2),
+        lambda x: F.conv2d(x, randn(4, 4, 3, 3), padding="same"),
+        lambda x: F.conv2d(x, randn(4, 4, 2, 2), padding="same"),
+        lambda x: F.conv2d(x[0], randn(4, 4, 3, 3), stride=[2, 1]),
+        lambda x: F.conv2d(x.float() * 1j, randn(4, 4, 3, 3) + 1j),
+        lambda x: F.conv1d(x[:, :, 0], randn(3, 4, 2), dilation=2),
+        lambda x: F.conv_transpose2d(x, randn(4, 3, 3, 3), None, 2, 1, 1),
+        lambda x: F.conv_transpose3d(x[:, :, None], randn(4, 3, 1, 3, 3), groups=2),
+        lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.3),
+        lambda x: F.scaled_dot_product_attention(x, x, x, randn(8, 8) > 0),
+        lambda x: F.scaled_dot_product_attention(x, x, x, randn(2, 1, 1, 8)),
+        lambda x: F.scaled_dot_product_attention(x, x[:, :2], x[:, :2], enable_gqa=True),
+        lambda x: F.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3),
+        lambda x: F.scaled_dot_product_attention(*[x[..., :5]] * 3),
+        lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
+        lambda x: F.scaled_dot_product_attention(*[x[0]] * 3),
+    ],
+)
+@pytest.mark.parametrize(
+    ("dtype", "autocast"), [(torch.float32, False), (torch.float32, True), (torch.bfloat16, True)]
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_lane_gives_stocks_bits_strides_and_gradients(call, dtype, autocast):
+    def outcome():
+        leaf = randn(2, 4, 8, 8, dtype=dtype, grad=True)
+        torch.manual_seed(0)
+        with torch.autocast("cpu", enabled=autocast):
+            output = call(leaf)
+        return output, *torch.autograd.grad(output.abs().sum(), leaf)
+
+    expected = outcome()
+    with installed(light=True):
+        for _ in range(3):
+            torch.testing.assert_close(outcome(), expected, atol=0, rtol=0, check_stride=True)
 
 
 def test_a_huge_convolution_is_tiled(monkeypatch):
@@ -208,7 +319,7 @@ def test_an_apps_own_replacement_is_left_alone(monkeypatch):
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", theirs)
     with installed(light=True):
-        assert (F.scaled_dot_product_attention, in_dispatcher()) == (theirs, [False, True])
+        assert F.scaled_dot_product_attention is theirs
 
 
 @pytest.mark.parametrize("autocast", [False, True])
@@ -241,7 +352,10 @@ def test_the_journal_hears_the_same_calls_as_from_the_dispatcher(autocast):
         lambda: F.conv2d(randn(2, 3, 8, 8), randn(4, 4, 3, 3)),
         lambda: F.conv2d(randn(2, 4, 8, 8), randn(4, 4, 3, 3), strides=2),
         lambda: F.conv2d(randn(2, 4, 8, 8), None),
+        lambda: F.conv2d(randn(2, 4, 8, 8), randn(4, 4, 3, 3).double()),
         lambda: F.scaled_dot_product_attention(randn(1, 2, 4, 8), None, None),
+        lambda: F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 2, randn(1, 2, 4, 8).half()),
+        lambda: F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3, is_causal=0),
         lambda: F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3, causal=True),
         lambda: F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3, randn(3, 3)),
     ],
@@ -249,6 +363,9 @@ def test_the_journal_hears_the_same_calls_as_from_the_dispatcher(autocast):
 def test_an_invalid_call_raises_torchs_own_kind_of_error(call):
     with pytest.raises((TypeError, RuntimeError)) as expected:
         call()
-    with installed(light=True, guards=GUARDS), pytest.raises(expected.type) as found:
-        call()
+    with installed(light=True, guards=GUARDS):
+        F.conv2d(randn(2, 4, 8, 8), randn(4, 4, 3, 3))
+        F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3)
+        with pytest.raises(expected.type) as found:
+            call()
     assert str(found.value)[:30] == str(expected.value)[:30]

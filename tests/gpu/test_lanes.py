@@ -1,0 +1,69 @@
+"""Under configure(), a healthy call has stock's bits at its first time and at every later one."""
+
+import contextlib
+import itertools
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import xcompat
+
+pytestmark = pytest.mark.gpu
+attention = pytest.importorskip("torch.nn.attention")
+
+
+def randn(*shape):
+    return torch.randn(shape, device="cuda", dtype=torch.float16)
+
+
+def convolutions():
+    image, weight = randn(2, 32, 24, 24), randn(32, 32, 3, 3)
+    yield lambda: F.conv2d(image, weight, weight[:, 0, 0, 0], 2, 1)
+    yield lambda: F.conv2d(image.contiguous(memory_format=torch.channels_last), weight, None, 2, 1)
+    yield lambda: F.conv2d(image.float(), weight.float(), padding="same")
+    yield lambda: F.conv2d(image, weight[:, :1], groups=32)
+    yield lambda: F.conv1d(image[:, :, 0], weight[:, :, 0], dilation=2)
+    yield lambda: F.conv_transpose2d(image, weight, None, 2, 1, 1)
+
+
+def attentions():
+    query, key = randn(2, 200, 4, 64).transpose(1, 2), randn(2, 77, 4, 64).transpose(1, 2)
+    mask = randn(2, 1, 200, 77)
+    yield lambda: F.scaled_dot_product_attention(query, key, key)
+    yield lambda: F.scaled_dot_product_attention(query.contiguous(), query, query, is_causal=True, scale=0.2)
+    yield lambda: F.scaled_dot_product_attention(query[..., :40], key[..., :40], key[..., :40])
+    yield lambda: F.scaled_dot_product_attention(query.float(), key.float(), key.float())
+    yield lambda: F.scaled_dot_product_attention(query, key, key, mask)
+    yield lambda: F.scaled_dot_product_attention(query, key, key, mask > -1)
+    yield lambda: F.scaled_dot_product_attention(query, key[:, :2], key[:, :2], enable_gqa=True)
+
+
+def settings():
+    backend = attention.SDPBackend
+    yield contextlib.nullcontext
+    yield lambda: torch.autocast("cuda")
+    yield lambda: torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    yield lambda: torch.backends.cudnn.flags(enabled=False)
+    yield lambda: attention.sdpa_kernel(
+        [backend.FLASH_ATTENTION, backend.CUDNN_ATTENTION, backend.MATH], True
+    )
+    yield lambda: attention.sdpa_kernel([backend.EFFICIENT_ATTENTION, backend.MATH])
+    yield contextlib.nullcontext
+
+
+def test_healthy_calls_keep_their_bits():
+    calls = [*convolutions(), *attentions()]
+
+    def outputs(times):
+        for (place, setting), (number, call) in itertools.product(enumerate(settings()), enumerate(calls)):
+            with setting():
+                yield (place, number), [call() for _ in range(times)]
+
+    dict(outputs(1))  # torch settles its order of backends at the first call.
+    expected = {name: found * 4 for name, found in outputs(1)}
+    policy = xcompat.configure(strict=True)
+    try:
+        torch.testing.assert_close(dict(outputs(4)), expected, atol=0, rtol=0, check_stride=True)
+    finally:
+        policy.undo()
