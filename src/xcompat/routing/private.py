@@ -238,7 +238,7 @@ def attention_switches() -> Callable[[], object]:
     names = [getter for flag, (getter, _) in _FLAGS.items() if flag.startswith("sdpa.")]
     cudnn, flash, efficient, math = (getattr(_C, name, bool) for name in names)
     order, deterministic = getattr(_C, "_get_sdp_priority_order", list), _C._get_deterministic_algorithms
-    return lambda: (cudnn(), flash(), efficient(), math(), deterministic(), *order())
+    return lambda: (cudnn(), flash(), efficient(), math(), deterministic(), tuple(order()))
 
 
 def _convolution_flags() -> Callable[[], tuple[bool, bool, bool, bool]]:

@@ -44,12 +44,8 @@ class ConvolutionLanes(Lanes):
         self._unregister.append(remove)
 
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
-        lanes, name, below, flags = (
-            self._lanes,
-            original.__name__,
-            private.convolve,
-            private.convolution_flags,
-        )
+        lanes, name = self._lanes, original.__name__
+        below, flags = private.convolve, private.convolution_flags
         is_compiling, may_autocast = torch.compiler.is_dynamo_compiling, private.may_autocast
         autocast_dtype, plain = self._router.operation.autocast_dtype, private.PLAIN_TYPES
 
@@ -63,14 +59,18 @@ class ConvolutionLanes(Lanes):
             try:
                 brief = (
                     name, input.shape, weight.shape, input.dtype, input.get_device(), enabled,
-                    may_autocast() and autocast_dtype(), args, *kwargs.items(),
+                    may_autocast() and autocast_dtype(), args, tuple(kwargs.items()) if kwargs else None,
                 )  # fmt: skip
                 lane = lanes.get(brief)
             except (RuntimeError, TypeError):  # A nested tensor has no shape, and a list of sizes no hash.
                 lane = _NO_LANE
             if lane:
+                stride, padding, dilation, transposed, extra, groups, enabled = lane
                 try:
-                    return below(input, weight, bias, *lane[0], benchmark, deterministic, lane[1], tf32)
+                    return below(
+                        input, weight, bias, stride, padding, dilation, transposed, extra, groups,
+                        benchmark, deterministic, enabled, tf32,
+                    )  # fmt: skip
                 except RuntimeError as error:
                     if not recovery.may_retry(error, input.device):
                         raise
@@ -100,6 +100,6 @@ class ConvolutionLanes(Lanes):
         if operation.autocast_dtype() and not private.is_autocast(operation.function, operation.device_type):
             return _NO_LANE
         if shortcut.is_free:
-            return conv[3:9], conv.cudnn_enabled
+            return *conv[3:9], conv.cudnn_enabled
         is_whole = shortcut.route == "native" and operation.is_stock("native", conv, "native")
-        return (conv[3:9], False) if is_whole and conv.input.is_cuda else _NO_LANE
+        return (*conv[3:9], False) if is_whole and conv.input.is_cuda else _NO_LANE

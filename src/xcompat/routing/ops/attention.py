@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
 from xcompat.catalog import FUSED_ATTENTION
 from xcompat.routing import private
@@ -54,7 +54,7 @@ class AttentionOperation(Operation[Attention]):
             query.dtype, key.dtype, value.dtype, query.get_device(),
             (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT,
             mask, dropout, causal, scale, enable_gqa,
-            torch.is_grad_enabled() and (query.requires_grad, key.requires_grad, value.requires_grad),
+            is_grad_enabled() and (query.requires_grad, key.requires_grad, value.requires_grad),
         )  # fmt: skip
 
     def is_valid(self, args: Attention) -> bool:
