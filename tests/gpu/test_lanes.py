@@ -2,12 +2,16 @@
 
 import contextlib
 import itertools
+import math
+from random import Random
 
 import pytest
 import torch
+from support.operands import materialised
 from torch.nn import functional as F
 
 import xcompat
+from xcompat.search import attention as drawn
 
 pytestmark = pytest.mark.gpu
 attention = pytest.importorskip("torch.nn.attention")
@@ -65,5 +69,46 @@ def test_healthy_calls_keep_their_bits():
     policy = xcompat.configure(strict=True)
     try:
         torch.testing.assert_close(dict(outputs(4)), expected, atol=0, rtol=0, check_stride=True)
+    finally:
+        policy.undo()
+
+
+@pytest.mark.parametrize("routes", [{}, {"sdpa": "efficient"}, {"sdpa": "flash"}], ids=str)
+def test_a_lane_repeats_the_router_on_odd_calls(routes):
+    policy = xcompat.configure(strict=True, routes=routes)
+    try:
+        for seed in range(120):
+            call = drawn.draw(Random(seed)).call
+            if call.repeats > 1 or max(math.prod(spec.shape) for spec in call.tensors.values()) > 1 << 22:
+                continue
+            *args, scale, gqa = materialised(call, "cuda")
+            with torch.no_grad():
+                found = [F.scaled_dot_product_attention(*args, scale=scale, enable_gqa=gqa) for _ in range(3)]
+            torch.testing.assert_close(found, found[:1] * 3, atol=0, rtol=0, msg=f"seed {seed}: {{}}".format)
+    finally:
+        policy.undo()
+
+
+def test_the_native_route_keeps_stocks_strides():
+    calls = list(convolutions())
+    expected = [call() for call in calls]
+    policy = xcompat.configure(strict=True, routes=dict.fromkeys(["conv2d", "conv_transpose2d"], "native"))
+    try:
+        for _ in range(3):
+            found = [call() for call in calls]
+            torch.testing.assert_close(found, expected, atol=0.1, rtol=0.01, check_stride=True)
+    finally:
+        policy.undo()
+
+
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
+def test_a_lane_refuses_a_key_on_another_device(backend):
+    query, policy = randn(2, 4, 128, 64), xcompat.configure(strict=True)
+    try:
+        with attention.sdpa_kernel(getattr(attention.SDPBackend, backend)):
+            for _ in range(3):
+                F.scaled_dot_product_attention(query, query, query)
+            with pytest.raises(RuntimeError, match="same device"):
+                F.scaled_dot_product_attention(query, query.cpu(), query)
     finally:
         policy.undo()

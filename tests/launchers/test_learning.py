@@ -62,7 +62,9 @@ def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
 
     write(tmp_path / "main.py")
     write(tmp_path / "comfy" / "ops.py")
+    assert "protect your app" in xcompat("probe", "--app", tmp_path, env=environment).stdout
     install(tmp_path)
+    assert "is installed in this app" in xcompat("probe", "--app", tmp_path, env=environment).stdout
     hooked = run(python, "app.py", "conv", "topk", env=environment)
     assert (hooked.returncode, hooked.stdout, hooked.stderr) == (0, "right\n", cured.stderr)
 

@@ -1,13 +1,13 @@
 """Chunks, forced backends and every guard's rewrite keep attention's values and gradients."""
 
 import math
-from dataclasses import replace
 from random import Random
 
 import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from support.operands import materialised
 from support.policies import installed, randn, rerouted
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -18,7 +18,6 @@ from xcompat.routing.kernels.attention import Attention
 from xcompat.routing.ops import FAMILIES, operation_for
 from xcompat.routing.ops.attention_guards import GUARDS
 from xcompat.search import attention as drawn
-from xcompat.worker import operands
 from xcompat.worker.references import right_answer
 
 OPERATION = operation_for("aten::scaled_dot_product_attention", "cpu")
@@ -120,15 +119,6 @@ def test_chunks_hold_few_scores_in_both_passes():
 def test_a_wide_mask_keeps_its_small_differences_in_half_precision():
     mask = torch.tensor([[-1e6, -1e6 + 0.5, -math.inf], [-math.inf] * 3])
     assert kernels.additive(mask, torch.float16).tolist() == [[-0.5, 0.0, -math.inf], [-math.inf] * 3]
-
-
-def materialised(call):
-    small = replace(call, repeats=1)
-    tensors = {
-        name: operands.lay_out(operands.draw(name, spec, "cpu"), spec, "cpu", call.repeats)
-        for name, spec in call.tensors.items()
-    }
-    return operands.arguments(operation_for(small.function, "cpu"), small, tensors)
 
 
 SMALL_WITNESSES = [

@@ -5,6 +5,7 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.policies import randn
+from torch._subclasses import FakeTensorMode
 
 from xcompat.routing.kernels import conv as kernels
 from xcompat.routing.kernels.conv import Conv
@@ -103,3 +104,20 @@ def test_gradients(conv, budget, route):
 @given(convolutions())
 def test_the_probes_reference_is_a_convolution(conv):
     torch.testing.assert_close(right_answer(operation_for("aten::_convolution", "cpu"), conv), right(conv))
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "order"),
+    [
+        ((2, 1280, 32, 32), (1280, 1280, 3, 3), ["native", "transposed_conv", "matmul"]),
+        ((2, 960, 128, 128), (320, 960, 1, 1), ["native", "transposed_conv", "matmul"]),
+        ((2, 320, 128, 128), (320, 320, 3, 3), ["transposed_conv", "native", "matmul"]),
+        ((1, 128, 1024, 1024), (128, 128, 3, 3), ["transposed_conv", "matmul", "native"]),
+    ],
+)
+def test_a_gpu_ranks_routes_by_the_calls_size(image, weight, order):
+    with FakeTensorMode():
+        operands = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in (image, weight)]
+    conv = Conv(*operands, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
+    ranked = operation_for("aten::_convolution", "cpu").ranked(["transposed_conv", "native", "matmul"], conv)
+    assert list(dict.fromkeys(ranked)) == order

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from support.faults import CONV, FLASH
 from support.policies import installed, needs_wrapping, randn, rerouted, spied
 from torch import nn
+from torch.utils import checkpoint
 
 from xcompat import XcompatWarning
 from xcompat.calls import Watch
@@ -369,3 +370,58 @@ def test_an_invalid_call_raises_torchs_own_kind_of_error(call):
         with pytest.raises(expected.type) as found:
             call()
     assert str(found.value)[:30] == str(expected.value)[:30]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_records_the_ops_that_it_would_without_xcompat():
+    def recorded():
+        graph = torch.jit.trace(Model(), randn(2, 4, 8, 8)).inlined_graph
+        return [node.kind() for node in graph.nodes() if "conv" in node.kind() or "attention" in node.kind()]
+
+    expected = recorded()
+    with installed(light=True, guards=GUARDS):
+        assert recorded() == recorded() == expected
+
+
+@pytest.mark.parametrize("selective", [False, True])
+@pytest.mark.parametrize("decisions", [[], [rerouted("sdpa", "math", "flash", source="tuned")]])
+def test_checkpointing_recomputes_what_it_ran(selective, decisions):
+    def block(image):
+        tokens = F.conv2d(image, randn(4, 4, 1, 1))
+        return F.scaled_dot_product_attention(tokens, tokens, tokens, torch.ones(8, 8).tril() > 0)
+
+    def gradient():
+        image = randn(2, 4, 8, 8, grad=True)
+        saved = [torch.ops.aten.convolution.default, torch.ops.aten._convolution.default]
+        options = {"context_fn": lambda: checkpoint.create_selective_checkpoint_contexts(saved)}
+        output = checkpoint.checkpoint(block, image, use_reentrant=False, **(options if selective else {}))
+        return torch.autograd.grad(output.sum(), image)
+
+    expected = gradient()
+    with installed(*decisions, light=True):
+        for _ in range(2):
+            torch.testing.assert_close(gradient(), expected)
+
+
+def test_an_empty_call_stays_off_the_backend():
+    with spied(FLASH, lambda *_: AssertionError("it would divide by zero")), installed(light=True):
+        for _ in range(3):
+            assert F.scaled_dot_product_attention(*[randn(1, 0, 4, 8)] * 3).shape == (1, 0, 4, 8)
+
+
+def test_a_bias_or_another_layout_makes_a_new_call(routed):
+    image, weight = randn(2, 4, 8, 8), randn(4, 4, 3, 3)
+    with installed(light=True):
+        for _ in range(2):
+            F.conv2d(image, weight)
+            F.conv2d(image, weight, randn(4))
+            F.conv2d(image.contiguous(memory_format=torch.channels_last), weight)
+    assert len(routed) == 3
+
+
+def test_a_stride_in_a_tensor_is_read_each_time():
+    stride = torch.tensor(1)
+    with installed(light=True):
+        for size in (6, 3, 2):
+            assert F.conv2d(randn(1, 1, 8, 8), randn(1, 1, 3, 3), None, stride).shape[-1] == size
+            stride += 1

@@ -13,6 +13,7 @@ from xcompat.catalog import OPS, route_words
 from xcompat.cli import hints
 from xcompat.cli.machine import print_machine
 from xcompat.launchers.apps import app_at, existing
+from xcompat.launchers.installing import is_installed
 from xcompat.launchers.stacks import Stack
 from xcompat.policy import wording
 from xcompat.policy.model import Policy
@@ -90,7 +91,8 @@ def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
 
 
 def _next_step(report: Report, policy: Policy, app: str | None) -> str:
-    install = f"`xcompat install {hints.quoted(app) if app and app_at(existing(app)) else 'FOLDER'}`"
+    folder = app if app and app_at(existing(app)) else None
+    install = f"`xcompat install {hints.quoted(folder) if folder else 'FOLDER'}`"
     if policy.stranded:
         fix = "Try the fix above. " if report.environment.findings else ""
         return f"{fix}To ask for help, share what {hints.command('report', app)} prints."
@@ -98,6 +100,8 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
         return f"Remove that route from {printable(policy.settings_file)}."
     if not report.settled:
         return f"Close other programs that use the GPU, then run {hints.command('probe', app)} again."
+    if folder and is_installed(existing(folder)):
+        return "xcompat is installed in this app. Start it as you usually do."
     learned = any(decision.source == "learned" for decision in policy.decisions)
     if learned or any(result.status in FAULTS for result in report.results):
         return f"Next, protect your app: {install}, or `xcompat run -- COMMAND`."

@@ -78,6 +78,11 @@ def _explaining_failure(folder: Path) -> Iterator[None]:
         ) from None
 
 
+def is_installed(folder: Path) -> bool:
+    """In the app's usual place for extensions."""
+    return os.path.exists(_locate(folder, None)[2] / _MANIFEST)
+
+
 def install(folder: Path, *, extensions: Path | None = None, dry_run: bool = False) -> Change:
     """`extensions` is for an app that has been told to load them from another folder."""
     with _explaining_failure(folder):

@@ -20,6 +20,8 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
 may_autocast: Callable[[], bool] = getattr(_C, "_is_any_autocast_enabled", lambda: True)
+dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
+is_tracing: Callable[[], bool] = _C._is_tracing
 no_autocast: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableAutocast
 
 
@@ -131,7 +133,7 @@ def hidden_from_compiler(kernel: Kernel) -> Kernel:
 
 def is_transformed() -> bool:
     """Whether TorchScript is tracing, or torch.func is at work."""
-    return bool(_C._get_tracing_state() or _C._are_functorch_transforms_active())
+    return bool(is_tracing() or _C._are_functorch_transforms_active())
 
 
 def has_memory(tensor: Tensor) -> bool:

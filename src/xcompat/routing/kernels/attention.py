@@ -190,7 +190,7 @@ def _with_any_mask(backend: str, like: Attention, scale: float | None) -> OnOper
 
 def prepared_for(backend: str, like: Attention) -> OnOperands | None:
     """`on_fused_backend` for calls with this one's metadata, in fewer steps. None if they need rewriting."""
-    if like.gqa or any(each.shape[-1] % 8 or is_misaligned(each) for each in like[:3]):
+    if like.gqa or any(each.shape[-1] % 8 or not each.numel() or is_misaligned(each) for each in like[:3]):
         return None
     return _with_any_mask(backend, like, like.scale)
 

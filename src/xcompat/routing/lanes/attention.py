@@ -19,7 +19,7 @@ class AttentionLanes(Lanes):
     names = ("scaled_dot_product_attention",)
 
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
-        operation, lanes = self._router.operation, self._lanes
+        operation, lanes, modes = self._router.operation, self._lanes, private.dispatch_modes
         key_of, switches, autocast_dtype = operation.key, operation.switches, operation.autocast_dtype
         is_compiling, may_autocast = torch.compiler.is_dynamo_compiling, private.may_autocast
 
@@ -28,7 +28,7 @@ class AttentionLanes(Lanes):
             is_causal: Any = False, *, scale: Any = None, enable_gqa: Any = False,
         ) -> Any:  # fmt: skip
             call = None
-            if not is_compiling():
+            if not (is_compiling() or modes()):
                 try:
                     if not is_overridden(query):
                         call = key_of(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)

@@ -16,6 +16,8 @@ from torch.overrides import has_torch_function_variadic as is_overridden
 from xcompat.routing import private, recovery
 from xcompat.routing.kernels.conv import Conv
 from xcompat.routing.lanes.base import Lanes
+from xcompat.routing.operation import tensors_in
+from xcompat.routing.ops.convolution import is_native_by_flag
 from xcompat.routing.router import Router, Shortcut
 
 _NO_LANE = ()
@@ -34,6 +36,10 @@ class ConvolutionLanes(Lanes):
 
         def kernel(*args: Any) -> Any:
             args += flags()
+            if (
+                private.is_tracing()
+            ):  # TorchScript records the op below, and would record the router's insides.
+                return private.convolve(*args)
             if (heard := self._listener.heard) is not None:
                 heard.append(args)
             return route(*args)
@@ -45,12 +51,12 @@ class ConvolutionLanes(Lanes):
 
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
         lanes, name = self._lanes, original.__name__
-        below, flags = private.convolve, private.convolution_flags
+        below, flags, modes = private.convolve, private.convolution_flags, private.dispatch_modes
         is_compiling, may_autocast = torch.compiler.is_dynamo_compiling, private.may_autocast
         autocast_dtype, plain = self._router.operation.autocast_dtype, private.PLAIN_TYPES
 
         def convolution(input: Any, weight: Any, bias: Any = None, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
+            if is_compiling() or modes():
                 return original(input, weight, bias, *args, **kwargs)
             if type(input) is not Tensor or type(weight) not in plain or is_overridden(input, weight, bias):
                 self._make_way(input, weight, bias)
@@ -58,7 +64,8 @@ class ConvolutionLanes(Lanes):
             benchmark, deterministic, enabled, tf32 = flags()
             try:
                 brief = (
-                    name, input.shape, weight.shape, input.dtype, input.get_device(), enabled,
+                    name, input.shape, weight.shape, input.stride(), weight.stride(), bias is None,
+                    input.dtype, input.get_device(), enabled,
                     may_autocast() and autocast_dtype(), args, tuple(kwargs.items()) if kwargs else None,
                 )  # fmt: skip
                 lane = lanes.get(brief)
@@ -88,7 +95,9 @@ class ConvolutionLanes(Lanes):
         finally:
             self._listener.heard = None
         # torch batches, pads and splits some calls first, and those have no lane.
-        if len(heard) == 1 and not private.is_transformed() and heard[0][0].shape == args[0].shape:
+        is_whole = len(heard) == 1 and heard[0][0].shape == args[0].shape
+        # A size given as a tensor may change in place.
+        if is_whole and not private.is_transformed() and not [*tensors_in([args[3:], *kwargs.values()])]:
             operation = self._router.operation
             if shortcut := self._router.settled(operation.key(*heard[0])):
                 self._remember(brief, self._lane(operation.make(heard[0]), shortcut))
@@ -101,5 +110,4 @@ class ConvolutionLanes(Lanes):
             return _NO_LANE
         if shortcut.is_free:
             return *conv[3:9], conv.cudnn_enabled
-        is_whole = shortcut.route == "native" and operation.is_stock("native", conv, "native")
-        return (*conv[3:9], False) if is_whole and conv.input.is_cuda else _NO_LANE
+        return (*conv[3:9], False) if shortcut.route == "native" and is_native_by_flag(conv) else _NO_LANE

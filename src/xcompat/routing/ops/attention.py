@@ -146,6 +146,8 @@ class AttentionOperation(Operation[Attention]):
         taken = self.taken(like)
         if kernel is not self.original:
             run = _straight_to(str(route), like, taken)
+        elif needs_grad(like[:4]):
+            run = None  # Checkpointing compares what a call saves with what it saves when repeated.
         elif like.mask is None or (like.mask.dtype == torch.bool and taken != "cudnn"):
             run = _straight_to(taken, like, taken)  # torch itself would hand the backend the same values.
         else:

@@ -212,6 +212,12 @@ class Convolution(Operation[Conv]):
         return None if route in ("float32", "cpu") else self._tiled(budget, route, args)(args)
 
 
+def is_native_by_flag(conv: Conv) -> bool:
+    """Whether the native route does no more than torch with `cudnn_enabled` off: no tiles and no new layout."""
+    fits = _scratch_bytes("native", conv) <= _COLUMN_BYTES
+    return conv.input.is_cuda and fits and _layout(conv) == torch.contiguous_format
+
+
 def _put_before(routes: list[str], first: str, second: str) -> list[str]:
     if first not in routes or second not in routes:
         return routes
