@@ -173,7 +173,7 @@ def configure(
     if watch is not None and not hasattr(getattr(watch, "observer", None), "begin"):
         raise UsageError("`watch` must be an xcompat.calls.Watch, whose observer has begin() and end().")
     asked = None
-    with _forgiving(strict, "xcompat changes nothing", ForeignDevice):
+    with _forgiving(strict, "Nothing was changed", ForeignDevice):
         name = device_id(device)
         asked = (name, arguments, settings)
     if asked is None:

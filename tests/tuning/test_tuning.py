@@ -114,7 +114,7 @@ def test_a_call_is_shown_with_its_real_steps():
     ("arguments", "code", "words"),
     [
         (["--budget", "0"], 2, "number of seconds"),
-        (["--reset", "--", "python"], 2, "take no command"),
+        (["--reset", "--", "python"], 2, "--reset takes no command"),
         (["--", sys.executable, "-c", "pass"], 1, "nothing to tune"),
     ],
 )

@@ -44,13 +44,17 @@ def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = Fal
         )
         recordings = _recordings(Path(folder))
         if not recordings:
-            cause = "failed before it made a" if outcome.failure is not None else "made no"
+            cause, remedy = "made no", "Generate something before you close the app"
+            if outcome.failure is not None:
+                cause, remedy = "failed before it made a", "Mend the error above"
             if outcome.next_step:
                 say(outcome.next_step)
             raise XcompatError(
                 f"The command {cause} convolution or attention call, so there is nothing to tune. "
-                "Generate something before you close the app, or run `xcompat tune` alone."
+                f"{remedy}, or run `xcompat tune` alone."
             )
+        if outcome.failure is not None:
+            say("The command failed. Only the calls that it had made by then are timed.")
         app = recordings[0]
         subprocess.run(
             [app.python, lending.BOOT_FILE, "-m", "xcompat.tuning.command", folder, str(budget)],

@@ -48,12 +48,17 @@ def search(
     tally = running.search(
         family, seed, numbers, seconds, device=device, guarded=not stock, jobs=jobs, on_hit=show
     )
+    found = BROKEN & tally.statuses.keys()
     if as_json:
         print_json(to_json(tally))
     else:
         counts = ", ".join(f"{count} {status}" for status, count in tally.statuses.most_common())
-        print(f"Calls: {tally.calls}. Results, one for each backend of each call: {counts or 'none'}.")
-    raise typer.Exit(1 if BROKEN & tally.statuses.keys() else 0)
+        reached = f" of {calls} in the time given" if tally.calls < calls else ""
+        print(
+            f"Calls: {tally.calls}{reached}. Results, one for each backend of each call: {counts or 'none'}."
+        )
+        print("Some went wrong: see above." if found else "None went wrong.")
+    raise typer.Exit(1 if found else 0)
 
 
 def register(app: typer.Typer) -> None:

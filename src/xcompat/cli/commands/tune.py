@@ -15,7 +15,8 @@ def tune(
         float, typer.Option(metavar="S", help="Start no new measurement after this many seconds.")
     ] = 120,
     device: Annotated[
-        Optional[str], typer.Option(metavar="D", help="Tune only this device: cpu, cuda:0, ...")
+        Optional[str],
+        typer.Option(metavar="D", help="Without COMMAND, tune only this device: cpu, cuda:0, ..."),
     ] = None,
     reset: Annotated[
         bool, typer.Option("--reset", help="Forget the tuned choices of every app instead.")
@@ -39,7 +40,8 @@ def tune(
     if not 0 < budget < float("inf"):
         raise UsageError(f"--budget is {budget:g}. Give a number of seconds, such as 120.")
     if command and (reset or device or app):
-        raise UsageError("--reset, --device and --app take no command. Leave out one or the other.")
+        option = "--reset" if reset else "--device" if device else "--app"
+        raise UsageError(f"{option} takes no command. Leave out one or the other.")
     if reset and (device or app):
         raise UsageError("--reset forgets the choices of every app and device. Leave out --app and --device.")
     exit_if_disabled()

@@ -67,7 +67,8 @@ def _judge(trial: Trial, outputs: list[list[Any]], slack: float) -> Message:
         (difference(got, right, trial.call.repeats), index)
         for output in outputs
         for index, (got, right) in enumerate(zip([*output, *[None] * len(expected)], expected, strict=False))
-        if right is not None
+        # torch may leave a gradient of nothing but zeros undefined.
+        if right is not None and not (index and got is None and not right.any())
     ]
     gap, index = max(gaps, default=(0.0, 0))
     if gap <= tolerance(trial.call) * slack:
