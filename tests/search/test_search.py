@@ -12,7 +12,8 @@ from xcompat.calls import Call, TensorSpec
 from xcompat.probing.cases.building import with_gradients
 from xcompat.probing.cases.convolution import conv_call
 from xcompat.probing.cases.neighbours import batch_norm_call
-from xcompat.probing.cases.witnesses import repeated
+from xcompat.probing.cases.witnesses import repeated, slack_for
+from xcompat.probing.tolerances import tolerance
 from xcompat.records import from_json, to_json
 from xcompat.search.edges import with_output_gradient
 from xcompat.search.running import FAMILIES, drawn
@@ -50,6 +51,13 @@ def test_a_repeated_call_can_be_judged_wrong():
     assert case.run(to_json(call), "policy")["status"] == "wrong"
     unbiased = replace(call, tensors=call.tensors | {"bias": TensorSpec((4,), "float32", scale=0)})
     assert case.run(to_json(unbiased), "policy")["status"] == "ok"
+
+
+def test_rounding_that_every_fused_backward_pass_has_is_no_hit():
+    call = drawn("all", 23, 2252).call  # Logits of -1000 from a head of 3.
+    assert case.run(to_json(call), "flash", slack=20)["status"] == "wrong"
+    assert case.run(to_json(call), "flash", slack=slack_for(call))["status"] == "ok"
+    assert tolerance(call) * slack_for(call) < 1  # Zeros or noise would still be a hit.
 
 
 def takes_onednn(call):

@@ -14,6 +14,10 @@ from xcompat.probing.cases.neighbours import batch_norm_call, grid_sample_call, 
 HALF = "float16"
 EXTREME_SLACK = 20.0
 """With logits far from zero, every backend loses digits; only garbage counts as a fault."""
+_USUAL_SHIFT = 8.0
+"""Beyond this, fused backward passes lose digits in step with the operands' distance from zero."""
+_CANCELLING_SLACK = 5.0
+"""A gradient that repeats along an axis makes sums cancel, which leaves mostly their rounding."""
 _SHAPE = (2, 8, 128, 64)
 
 
@@ -30,7 +34,10 @@ def with_extreme_logits(call: Call, logit: float) -> Call:
 
 
 def slack_for(call: Call) -> float:
-    return EXTREME_SLACK if "query" in call.tensors and call.tensors["query"].shift else 1.0
+    query, gradient = call.tensors.get("query"), call.tensors.get("gradient")
+    if query and query.shift:
+        return EXTREME_SLACK * (max(abs(query.shift) / _USUAL_SHIFT, 1) if gradient else 1)
+    return _CANCELLING_SLACK if gradient and 0 in (gradient.strides or ()) else 1.0
 
 
 def repeated(call: Call, repeats: int, **axes: int) -> Call:
