@@ -41,6 +41,12 @@ class Cell:
     def seconds(self) -> float:
         return statistics.median(self.samples)
 
+    def time_over(self, other: Cell) -> float:
+        """Round by round where both ran in every round, since the host's speed drifts."""
+        if len(self.samples) != len(other.samples):
+            return self.seconds / other.seconds
+        return statistics.median(a / b for a, b in zip(self.samples, other.samples, strict=True))
+
     def __str__(self) -> str:
         if self.failure:
             return self.failure

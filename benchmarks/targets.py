@@ -33,7 +33,7 @@ def _ratio(
     if ours and ours.failure:
         yield Verdict(target, ours.failure, False)
     elif ours and base and not base.failure and getattr(base, of):
-        ratio = getattr(ours, of) / getattr(base, of)
+        ratio = ours.time_over(base) if of == "seconds" else getattr(ours, of) / getattr(base, of)
         met = ratio <= limit
         # The time of a series that was cut off is only a lower bound.
         bound = {(True, False): "over ", (False, True): "under "}.get((bool(ours.cut), bool(base.cut)), "")

@@ -18,6 +18,7 @@ MIB = 1 << 20
         (Cell([1.01], 100 * MIB), Cell([1.0], 100 * MIB), True),
         (Cell([1.03], 100 * MIB), Cell([1.0], 100 * MIB), False),
         (Cell([0.5], 110 * MIB), Cell([1.0], 100 * MIB), False),
+        (Cell([1.0, 1.5, 2.0]), Cell([1.0, 1.2, 2.0]), True),
         (Cell(failure="dies"), Cell([1.0]), False),
         (Cell([2.0], cut="9 of 200"), Cell([1.0]), False),
         (Cell([2.0], cut="9 of 200"), Cell([3.0]), None),
