@@ -84,7 +84,9 @@ def test_a_lane_repeats_the_router_on_odd_calls(routes):
             *args, scale, gqa = materialised(call, "cuda")
             with torch.no_grad():
                 found = [F.scaled_dot_product_attention(*args, scale=scale, enable_gqa=gqa) for _ in range(3)]
-            torch.testing.assert_close(found, found[:1] * 3, atol=0, rtol=0, msg=f"seed {seed}: {{}}".format)
+            torch.testing.assert_close(
+                found, found[:1] * 3, atol=0, rtol=0, check_stride=True, msg=f"seed {seed}: {{}}".format
+            )
     finally:
         policy.undo()
 

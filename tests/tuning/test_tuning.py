@@ -50,6 +50,17 @@ def test_planning_counts_only_where_shapes_keep_changing():
     assert choice(range(20, 220)) == "efficient"
 
 
+@pytest.mark.parametrize(("has_lane", "expected"), [(True, "rival"), (False, "current")])
+def test_a_gain_of_microseconds_counts_only_where_the_router_adds_nothing(has_lane, expected):
+    timings = {"current": Timing((50e-6,) * 7), "rival": Timing((25e-6,) * 7, has_lane=has_lane)}
+    assert winner(timings, "current", 0) == expected
+
+
+def test_a_small_call_that_is_made_often_is_tuned_before_a_larger_rare_one():
+    often, rare = (attention_call("float16", (2, 20, 1024, 64), keys) for keys in (77, 8192))
+    assert [each.call for each in grouped([(rare, 1), (often, 60)])] == [often, rare]
+
+
 @pytest.mark.parametrize(("second", "expected"), [(50 * MS, "native"), (MS, "onednn")])
 def test_a_gain_must_show_twice(second, expected):
     readings = iter([50 * MS, second])

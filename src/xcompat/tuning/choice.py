@@ -21,6 +21,8 @@ class Timing:
     new_shape: tuple[float, ...] = ()
     agrees: bool = True
     """Whether its values match those of the route in use."""
+    has_lane: bool = False
+    """Whether it was timed as an app runs it, with nothing for the router to add."""
 
     def costs(self, novelty: float) -> list[float]:
         """The seconds of an average call, once for each reading."""
@@ -40,7 +42,7 @@ def winner(timings: Mapping[str, Timing], current: str, novelty: float) -> str:
             continue
         # In a model that is bound by launches, time on the host is lost even when the GPU gains.
         more_host = max(min(timing.host, default=0) - min(base.host, default=0), 0)
-        cost = _quartiles(timing.costs(novelty))[1] + more_host + _ROUTER_SECONDS
+        cost = _quartiles(timing.costs(novelty))[1] + more_host + (0 if timing.has_lane else _ROUTER_SECONDS)
         if cost < bar:
             best, bar = route, cost
     return best

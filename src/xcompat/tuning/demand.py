@@ -14,6 +14,8 @@ from xcompat.probing.cases.convolution import conv_call
 TUNABLE = ("conv", "sdpa", "batch_norm")
 _FIXED_SHAPES = 8
 """A model has a few shapes in each class, planned once. Only shapes beyond these are a running cost."""
+_LAUNCH = 5e9
+"""The multiplications that a fast GPU does while the host starts one call."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def grouped(counted: Iterable[tuple[Call, int]]) -> list[Demand]:
         demands.append(
             Demand(calls[len(calls) // 2], sum(count for _, count in shapes.values()), len(shapes))
         )
-    return sorted(demands, key=lambda each: (-each.novelty, -each.calls * _work(each.call)))
+    return sorted(demands, key=lambda each: (-each.novelty, -each.calls * (_work(each.call) + _LAUNCH)))
 
 
 def _usual(dtype: str, on_gpu: bool) -> Iterator[Demand]:

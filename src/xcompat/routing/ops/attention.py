@@ -17,6 +17,7 @@ from xcompat.routing.operation import HALF_TYPES, Operation, needs_grad
 from xcompat.routing.ops.attention_guards import GUARDS
 
 _UNFUSED = {"chunked": kernels.plain, "math": kernels.on_math_backend}
+_HEADS_INSIDE = (0, 2, 1, 3)
 _BYTES_PER_SCORE = 16
 """Scores, masked scores and weights in float32, and the mask."""
 SCORES_AT_ONCE = (512 << 20) // _BYTES_PER_SCORE
@@ -173,6 +174,13 @@ def _straight_to(route: str, like: Attention, taken: str) -> OnOperands | None:
     if run is None or route == taken:
         return run
     order = _memory_order(taken, like.query)
+    # cuDNN's layout, and that of a broadcast query, differ between versions of torch.
+    if (
+        order == _HEADS_INSIDE == _memory_order(route, like.query)
+        and route != "cudnn"
+        and all(like.query.stride())
+    ):
+        return run
     return lambda *operands: _laid_out(run(*operands), order)
 
 
@@ -180,7 +188,7 @@ def _memory_order(backend: str, query: Tensor) -> tuple[int, ...] | None:
     """The axes of the backend's result, outermost first. None if it is contiguous."""
     if backend not in FUSED_ATTENTION or query.dim() != 4:
         return None
-    return (0, 2, 1, 3) if backend == "efficient" else kernels.memory_order(query)
+    return _HEADS_INSIDE if backend == "efficient" else kernels.memory_order(query)
 
 
 def _laid_out(output: Tensor, order: tuple[int, ...] | None) -> Tensor:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from xcompat.children.inside import Message
 from xcompat.probing.cases.building import in_new_shape
 from xcompat.probing.tolerances import tolerance
 from xcompat.records import from_json
+from xcompat.routing.ops.attention import AttentionOperation
 from xcompat.worker.trial import Trial
 from xcompat.worker.verdicts import difference, verdict_on
 
@@ -32,12 +34,25 @@ class _Track:
     def suits(self, route: str) -> bool:
         return route == self.taken or self._trial.operation.accepts(route, self._args)
 
+    @property
+    def has_lanes(self) -> bool:
+        """Whether every route is as direct as torch's own, once the router has seen the call."""
+        return self._trial.call.op == "sdpa"
+
+    def _runner(self, route: str) -> Callable[[], object]:
+        operation, args = self._trial.operation, self._args
+        if not (self.has_lanes and isinstance(operation, AttentionOperation)):
+            return functools.partial(self._trial.run, route, args, self.taken)
+        kernel = operation.original if route == self.taken else operation.prepared(route, args, self.taken)
+        return functools.partial(operation.on_operands(args, route, kernel), *args[:4])
+
     def time(self, route: str, calls: int = 1) -> tuple[float, float]:
         """The seconds of one call, and the part of them spent on the host."""
+        run = self._runner(route)
         self._trial.synchronize()
         started = time.perf_counter()
         for _ in range(calls):
-            self._trial.run(route, self._args, self.taken)
+            run()
         queued = time.perf_counter()
         self._trial.synchronize()
         return (time.perf_counter() - started) / calls, (queued - started) / calls
@@ -46,9 +61,8 @@ class _Track:
         """The outputs, and the peak of memory beyond what was in use."""
         if self._trial.call.device == "cpu":
             return self._trial.run(route, self._args, self.taken), 0
-        self._trial.run(
-            route, self._args, self.taken
-        )  # The first call also allocates the libraries' workspaces.
+        # The first call also allocates the libraries' workspaces.
+        self._trial.run(route, self._args, self.taken)
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         outputs = self._trial.run(route, self._args, self.taken)
@@ -70,6 +84,7 @@ def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Messag
                 raise
             continue
         times[route] = {"peak": peak, "agrees": agrees, "steady": [], "host": [], "new_shape": []}
+        times[route]["has_lane"] = track.has_lanes
         del outputs
     return times
 
