@@ -104,9 +104,14 @@ class Table:
             ):
                 warm(key)
 
+    @staticmethod
+    def _has_enough(series: Cell) -> bool:
+        """Three, since the first policy to meet a length also pays for cuBLAS's choice of kernels."""
+        return len(series.samples) >= 3 or sum(series.samples) > 3 * _SERIES_SECONDS
+
     def _time(self, key: Key) -> None:
         cell, is_series = self.cells[key], key.workload == "text-encoder"
-        if cell.failure or cell.cut or (is_series and sum(cell.samples) > _SERIES_SECONDS):
+        if cell.failure or cell.cut or (is_series and self._has_enough(cell)):
             return
         series_seconds = self._longest_series if key == _WHOLE_SERIES else _SERIES_SECONDS
         cell.record(self._sample(key, series_seconds if is_series else _SAMPLE_SECONDS))

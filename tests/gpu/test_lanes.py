@@ -28,6 +28,7 @@ def convolutions():
     yield lambda: F.conv2d(image.float(), weight.float(), padding="same")
     yield lambda: F.conv2d(image, weight[:, :1], groups=32)
     yield lambda: F.conv1d(image[:, :, 0], weight[:, :, 0], dilation=2)
+    yield lambda: F.conv2d(image, weight, weight[:, 0, 0, 0], dilation=3)
     yield lambda: F.conv_transpose2d(image, weight, None, 2, 1, 1)
 
 

@@ -107,17 +107,20 @@ def test_the_probes_reference_is_a_convolution(conv):
 
 
 @pytest.mark.parametrize(
-    ("image", "weight", "order"),
+    ("image", "weight", "gap", "order"),
     [
-        ((2, 1280, 32, 32), (1280, 1280, 3, 3), ["native", "transposed_conv", "matmul"]),
-        ((2, 960, 128, 128), (320, 960, 1, 1), ["native", "transposed_conv", "matmul"]),
-        ((2, 320, 128, 128), (320, 320, 3, 3), ["transposed_conv", "native", "matmul"]),
-        ((1, 128, 1024, 1024), (128, 128, 3, 3), ["transposed_conv", "matmul", "native"]),
+        ((2, 1280, 32, 32), (1280, 1280, 3, 3), 1, ["native", "transposed_conv", "matmul"]),
+        ((2, 960, 128, 128), (320, 960, 1, 1), 1, ["native", "transposed_conv", "matmul"]),
+        ((2, 320, 128, 128), (320, 320, 3, 3), 1, ["transposed_conv", "native", "matmul"]),
+        ((1, 128, 1024, 1024), (128, 128, 3, 3), 1, ["transposed_conv", "matmul", "native"]),
+        ((1, 128, 32, 32), (128, 128, 3, 3), 3, ["transposed_conv", "matmul", "native"]),
     ],
 )
-def test_a_gpu_ranks_routes_by_the_calls_size(image, weight, order):
+def test_a_gpu_ranks_routes_by_the_calls_size(image, weight, gap, order):
     with FakeTensorMode():
-        operands = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in (image, weight)]
-    conv = Conv(*operands, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
+        operands = [
+            torch.empty(shape, dtype=torch.float16, device="cuda") for shape in (image, weight, weight[:1])
+        ]
+    conv = Conv(*operands, [1, 1], [1, 1], [gap, gap], False, [0, 0], 1)
     ranked = operation_for("aten::_convolution", "cpu").ranked(["transposed_conv", "native", "matmul"], conv)
     assert list(dict.fromkeys(ranked)) == order

@@ -11,9 +11,12 @@ from support.faults import CONV, Fault, broken
 from xcompat.calls import TensorSpec
 from xcompat.probing.cases.attention import attention_call
 from xcompat.probing.cases.convolution import conv_call
+from xcompat.records import to_json
+from xcompat.routing.ops.convolution import Convolution
 from xcompat.tuning import measuring
 from xcompat.tuning.choice import Timing, winner
 from xcompat.tuning.demand import grouped, usual
+from xcompat.worker.tasks import race
 
 MS = 1e-3
 STEADY = Timing((10 * MS,) * 7, peak=100 << 20)
@@ -54,6 +57,13 @@ def test_planning_counts_only_where_shapes_keep_changing():
 def test_a_gain_of_microseconds_counts_only_where_the_router_adds_nothing(has_lane, expected):
     timings = {"current": Timing((50e-6,) * 7), "rival": Timing((25e-6,) * 7, has_lane=has_lane)}
     assert winner(timings, "current", 0) == expected
+
+
+def test_the_route_in_use_is_the_one_that_the_router_ranks_first(monkeypatch):
+    monkeypatch.setattr(Convolution, "ranked", lambda _, routes, __: routes[::-1])
+    call = to_json(conv_call("conv2d", "float32", (2, 8, 16, 16), 8, 3))
+    assert race.run(call, ["native", "matmul"], 1, avoid=["onednn"])["current"] == "matmul"
+    assert race.run(call, ["native", "matmul"], 1)["current"] == "onednn"
 
 
 def test_a_small_call_that_is_made_often_is_tuned_before_a_larger_rare_one():

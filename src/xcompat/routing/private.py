@@ -222,7 +222,7 @@ _FLAGS = {
 def library_switch(device_type: str) -> Callable[[], object]:
     if device_type == "cpu":  # With one thread, torch leaves oneDNN out for more calls.
         return lambda: (_C._get_mkldnn_enabled(), torch.get_num_threads() > 1)
-    read: Callable[[], object] = _C._get_cudnn_enabled
+    read: Callable[[], object] = cudnn_is_on
     return read
 
 
@@ -239,23 +239,30 @@ def autocast_reader(device_type: str) -> Callable[[], torch.dtype | None]:
 def attention_switches() -> Callable[[], object]:
     names = [getter for flag, (getter, _) in _FLAGS.items() if flag.startswith("sdpa.")]
     cudnn, flash, efficient, math = (getattr(_C, name, bool) for name in names)
-    order, deterministic = getattr(_C, "_get_sdp_priority_order", list), _C._get_deterministic_algorithms
-    return lambda: (cudnn(), flash(), efficient(), math(), deterministic(), tuple(order()))
+    order = getattr(_C, "_get_sdp_priority_order", list)
+    return lambda: (cudnn(), flash(), efficient(), math(), is_deterministic(), tuple(order()))
 
 
-def _convolution_flags() -> Callable[[], tuple[bool, bool, bool, bool]]:
-    benchmark, enabled = _C._get_cudnn_benchmark, _C._get_cudnn_enabled
-    deterministic, all_deterministic = _C._get_cudnn_deterministic, _C._get_deterministic_algorithms
-    # From torch 2.9 the older reader raises if convolutions and RNNs differ.
-    precision = getattr(_C, "_get_fp32_precision_getter", lambda *_: _C._get_cudnn_allow_tf32() and "tf32")
-    return lambda: (
-        benchmark(), deterministic() or all_deterministic(), enabled(), precision("cuda", "conv") == "tf32",
-    )  # fmt: skip
-
-
-convolution_flags = _convolution_flags()
-"""Reads the last four arguments of `convolve`, as aten::convolution does."""
+# Each is a plain builtin, since the lanes read them for every call.
+cudnn_is_on, cudnn_searches = _C._get_cudnn_enabled, _C._get_cudnn_benchmark
+cudnn_is_deterministic, is_deterministic = _C._get_cudnn_deterministic, _C._get_deterministic_algorithms
 convolve: Kernel = _TORCH._convolution
+
+
+def convolves_in_tf32() -> bool:
+    if hasattr(_C, "_get_fp32_precision_getter"):  # The older reader then raises if RNNs are set otherwise.
+        return bool(_C._get_fp32_precision_getter("cuda", "conv") == "tf32")
+    return bool(_C._get_cudnn_allow_tf32())
+
+
+def convolution_flags() -> tuple[bool, bool, bool, bool]:
+    """The last four arguments of `convolve`, as aten::convolution sets them."""
+    return (
+        cudnn_searches(),
+        cudnn_is_deterministic() or is_deterministic(),
+        cudnn_is_on(),
+        convolves_in_tf32(),
+    )
 
 
 def _allow_blas_lt(allowed: bool) -> None:

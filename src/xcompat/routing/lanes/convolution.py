@@ -18,6 +18,16 @@ from xcompat.routing.kernels.conv import Conv
 from xcompat.routing.lanes.base import Lanes
 from xcompat.routing.operation import tensors_in
 from xcompat.routing.ops.convolution import is_native_by_flag
+from xcompat.routing.private import (
+    PLAIN_TYPES,
+    convolve,
+    cudnn_is_deterministic,
+    cudnn_is_on,
+    cudnn_searches,
+    dispatch_modes,
+    is_deterministic,
+    may_autocast,
+)
 from xcompat.routing.router import Router, Shortcut
 
 _NO_LANE = ()
@@ -39,7 +49,7 @@ class ConvolutionLanes(Lanes):
             if (
                 private.is_tracing()
             ):  # TorchScript records the op below, and would record the router's insides.
-                return private.convolve(*args)
+                return convolve(*args)
             if (heard := self._listener.heard) is not None:
                 heard.append(args)
             return route(*args)
@@ -50,33 +60,35 @@ class ConvolutionLanes(Lanes):
         self._unregister.append(remove)
 
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
-        lanes, name = self._lanes, original.__name__
-        below, flags, modes = private.convolve, private.convolution_flags, private.dispatch_modes
-        is_compiling, may_autocast = torch.compiler.is_dynamo_compiling, private.may_autocast
-        autocast_dtype, plain = self._router.operation.autocast_dtype, private.PLAIN_TYPES
+        lanes, name, autocast_dtype = self._lanes, original.__name__, self._router.operation.autocast_dtype
+        is_compiling = torch.compiler.is_dynamo_compiling
 
         def convolution(input: Any, weight: Any, bias: Any = None, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or modes():
+            if is_compiling() or dispatch_modes():
                 return original(input, weight, bias, *args, **kwargs)
-            if type(input) is not Tensor or type(weight) not in plain or is_overridden(input, weight, bias):
+            if (
+                type(input) is not Tensor
+                or type(weight) not in PLAIN_TYPES
+                or is_overridden(input, weight, bias)
+            ):
                 self._make_way(input, weight, bias)
                 return original(input, weight, bias, *args, **kwargs)
-            benchmark, deterministic, enabled, tf32 = flags()
             try:
                 brief = (
                     name, input.shape, weight.shape, input.stride(), weight.stride(), bias is None,
-                    input.dtype, input.get_device(), enabled,
+                    input.dtype, input.get_device(), cudnn_is_on(),
                     may_autocast() and autocast_dtype(), args, tuple(kwargs.items()) if kwargs else None,
                 )  # fmt: skip
                 lane = lanes.get(brief)
             except (RuntimeError, TypeError):  # A nested tensor has no shape, and a list of sizes no hash.
                 lane = _NO_LANE
             if lane:
-                stride, padding, dilation, transposed, extra, groups, enabled = lane
+                stride, padding, dilation, transposed, extra, groups, use_library, tf32 = lane
                 try:
-                    return below(
+                    return convolve(
                         input, weight, bias, stride, padding, dilation, transposed, extra, groups,
-                        benchmark, deterministic, enabled, tf32,
+                        cudnn_searches(), cudnn_is_deterministic() or is_deterministic(), use_library,
+                        private.convolves_in_tf32() if tf32 is None else tf32,
                     )  # fmt: skip
                 except RuntimeError as error:
                     if not recovery.may_retry(error, input.device):
@@ -104,10 +116,14 @@ class ConvolutionLanes(Lanes):
         return output
 
     def _lane(self, conv: Conv, shortcut: Shortcut) -> tuple[Any, ...]:
-        """The call's geometry, and whether the library may have it."""
+        """The call's geometry, whether the library may have it, and the TF32 flag unless that must be read."""
         operation = self._router.operation
         if operation.autocast_dtype() and not private.is_autocast(operation.function, operation.device_type):
             return _NO_LANE
-        if shortcut.is_free:
-            return *conv[3:9], conv.cudnn_enabled
-        return (*conv[3:9], False) if shortcut.route == "native" and is_native_by_flag(conv) else _NO_LANE
+        if not shortcut.is_free and not (shortcut.route == "native" and is_native_by_flag(conv)):
+            return _NO_LANE
+        geometry = (tuple(each) if isinstance(each, list) else each for each in conv[3:9])
+        tf32 = (
+            None if conv.input.dtype == torch.float32 else conv.allow_tf32
+        )  # Slow to read, and moot for others.
+        return *geometry, shortcut.is_free and conv.cudnn_enabled, tf32

@@ -202,7 +202,8 @@ class Convolution(Operation[Conv]):
         if not args.input.is_cuda or args.transposed:
             return routes
         scratch = _scratch_bytes("native", args)
-        if scratch > _COLUMN_BYTES:  # The native kernel needs tiles; matrix products copy a third as much.
+        # In tiles the native kernel copies three times as much, and with dilation it launches for each bias.
+        if scratch > _COLUMN_BYTES or (max(args.dilation) > 1 and args.bias is not None):
             return _put_before(routes, "matmul", "native") if args.groups == 1 else routes
         break_even = _COLUMNS_PER_REWRITE + _COLUMNS_PER_WEIGHT * args.weight.numel()
         is_small = scratch <= break_even * args.input.element_size()

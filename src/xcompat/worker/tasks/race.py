@@ -31,6 +31,12 @@ class _Track:
         self._args = self._trial.args
         self.taken = self._trial.operation.taken(self._args)
 
+    def in_order(self, routes: Sequence[str], avoid: Sequence[str]) -> list[str]:
+        """Those that can run the call, led by the one that the router takes without tuning."""
+        ranked = self._trial.operation.ranked(list(routes), self._args)
+        order = ranked if self.taken in avoid else [self.taken, *routes]
+        return list(filter(self.suits, dict.fromkeys(order)))
+
     def suits(self, route: str) -> bool:
         return route == self.taken or self._trial.operation.accepts(route, self._args)
 
@@ -94,11 +100,7 @@ def _race(
 ) -> Message:
     track = _Track(call)
     taken = track.taken
-    entrants = [
-        route
-        for route in dict.fromkeys([*([] if taken in avoid else [taken]), *routes])
-        if track.suits(route)
-    ]
+    entrants = track.in_order(routes, avoid)
     times = _enter(track, call, entrants)
     first = {route: track.time(route) for route in times}
     limit = max(_HOPELESS_RATIO * min(first.values(), default=(0,))[0], _HOPELESS_SECONDS)
