@@ -12,7 +12,7 @@ from xcompat.calls import Call, TensorSpec
 from xcompat.probing.cases.building import with_gradients
 from xcompat.probing.cases.convolution import conv_call
 from xcompat.probing.cases.neighbours import batch_norm_call
-from xcompat.probing.cases.witnesses import repeated, slack_for
+from xcompat.probing.cases.witnesses import WITNESSES, repeated, slack_for
 from xcompat.probing.tolerances import tolerance
 from xcompat.records import from_json, to_json
 from xcompat.search.edges import with_output_gradient
@@ -53,11 +53,25 @@ def test_a_repeated_call_can_be_judged_wrong():
     assert case.run(to_json(unbiased), "policy")["status"] == "ok"
 
 
-def test_rounding_that_every_fused_backward_pass_has_is_no_hit():
-    call = drawn("all", 23, 2252).call  # Logits of -1000 from a head of 3.
-    assert case.run(to_json(call), "flash", slack=20)["status"] == "wrong"
-    assert case.run(to_json(call), "flash", slack=slack_for(call))["status"] == "ok"
-    assert tolerance(call) * slack_for(call) < 1  # Zeros or noise would still be a hit.
+def test_zeros_never_pass_for_a_result():
+    calls = [drawn("all", 23, number).call for number in range(3000)]
+    calls += [call for witnesses in WITNESSES.values() for call in witnesses()]
+    assert max(tolerance(call) * slack_for(call) for call in calls) < 1
+
+
+@pytest.mark.parametrize("number", [949, 2252], ids=["cancelling sums", "logits of -1000 from a head of 3"])
+def test_rounding_that_every_fused_backend_has_is_no_hit(number):
+    call = drawn("all", 23, number).call
+    assert (
+        case.run(to_json(call), "flash", slack=slack_for(call))["error"]
+        < tolerance(call) * slack_for(call) / 2
+    )
+
+
+def test_an_empty_mask_needs_no_gradient():
+    call = drawn("attention", 0, 12).call
+    assert call.tensors["attn_mask"].needs_grad and 0 in call.tensors["attn_mask"].shape
+    assert case.run(to_json(call), "policy")["status"] == "ok"
 
 
 def takes_onednn(call):

@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from support.faults import CONV, Fault, broken
+from support.faults import CONV, FLASH, Fault, broken
+from support.policies import spied
 
 from xcompat.calls import TensorSpec
 from xcompat.probing.cases.attention import attention_call
@@ -64,6 +66,20 @@ def test_the_route_in_use_is_the_one_that_the_router_ranks_first(monkeypatch):
     call = to_json(conv_call("conv2d", "float32", (2, 8, 16, 16), 8, 3))
     assert race.run(call, ["native", "matmul"], 1, avoid=["onednn"])["current"] == "matmul"
     assert race.run(call, ["native", "matmul"], 1)["current"] == "onednn"
+
+
+def test_attention_is_timed_in_a_lane_only_where_an_app_has_one():
+    call = attention_call("float32", (2, 2, 16, 8))
+    times = race.run(to_json(call), ["flash", "math"], 1, burst=1e-4)["times"]
+    assert [each["has_lane"] for each in times.values()] == [False, False]  # A CPU has no lanes.
+    assert not race._Track(
+        replace(call, options={"scale": -1.0}), lanes=True
+    ).has_lane  # A guard rewrites it.
+    track = race._Track(call, lanes=True)
+    with spied(FLASH) as seen:
+        track.time("math", 3)
+        track.time("flash", 2)
+    assert (track.has_lane, len(seen)) == (True, 2)
 
 
 def test_a_small_call_that_is_made_often_is_tuned_before_a_larger_rare_one():

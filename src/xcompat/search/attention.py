@@ -45,6 +45,8 @@ _MASK_EDGES = (
     "learned mask",
 )
 _OPERANDS = ("query", "key", "value")
+_FARTHEST_SHIFT = 8.0
+"""With operands farther from zero, a fused backward pass in half precision gives mostly rounding."""
 
 
 def _sizes(random: Random, edges: list[str]) -> dict[str, int]:
@@ -119,7 +121,8 @@ def draw(random: Random) -> Draw:
     call = Call("sdpa", "aten::scaled_dot_product_attention", dtype, tensors, options)
     if "extreme logits" in edges:
         call = with_extreme_logits(call, random.choice((-120, -120, 120, -1000)))
-    if random.random() < 0.4 or {"some gradients", "learned mask"} & set(edges):
+    learns = random.random() < 0.4 or {"some gradients", "learned mask"} & set(edges)
+    if learns and (dtype == "float32" or call.tensors["query"].shift <= _FARTHEST_SHIFT):
         call = with_output_gradient(with_gradients(call), (*shapes["query"][:-1], value_head))
         for name in (
             random.sample(_OPERANDS, 2 + ("learned mask" in edges)) if "some gradients" in edges else ()

@@ -10,12 +10,13 @@ from xcompat.probing.cases.attention import attention_call
 from xcompat.probing.cases.building import changed, channels_last, with_gradients
 from xcompat.probing.cases.convolution import conv_call
 from xcompat.probing.cases.neighbours import batch_norm_call, grid_sample_call, interpolate_call, rnn_call
+from xcompat.probing.tolerances import tolerance
 
 HALF = "float16"
 EXTREME_SLACK = 20.0
 """With logits far from zero, every backend loses digits; only garbage counts as a fault."""
-_USUAL_SHIFT = 8.0
-"""Beyond this, fused backward passes lose digits in step with the operands' distance from zero."""
+_WIDEST_TOLERANCE = 0.9
+"""A result of zeros is off by 1, and must never pass."""
 _CANCELLING_SLACK = 5.0
 """A gradient that repeats along an axis makes sums cancel, which leaves mostly their rounding."""
 _SHAPE = (2, 8, 128, 64)
@@ -36,8 +37,9 @@ def with_extreme_logits(call: Call, logit: float) -> Call:
 def slack_for(call: Call) -> float:
     query, gradient = call.tensors.get("query"), call.tensors.get("gradient")
     if query and query.shift:
-        return EXTREME_SLACK * (max(abs(query.shift) / _USUAL_SHIFT, 1) if gradient else 1)
-    return _CANCELLING_SLACK if gradient and 0 in (gradient.strides or ()) else 1.0
+        return min(EXTREME_SLACK, _WIDEST_TOLERANCE / tolerance(call))
+    cancels = call.op.startswith(("sdpa", "batch_norm")) and gradient and 0 in (gradient.strides or ())
+    return _CANCELLING_SLACK if cancels and call.dtype != "float32" else 1.0
 
 
 def repeated(call: Call, repeats: int, **axes: int) -> Call:

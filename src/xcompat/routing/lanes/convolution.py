@@ -46,9 +46,8 @@ class ConvolutionLanes(Lanes):
 
         def kernel(*args: Any) -> Any:
             args += flags()
-            if (
-                private.is_tracing()
-            ):  # TorchScript records the op below, and would record the router's insides.
+            # TorchScript records the op below, and would record the router's insides.
+            if private.is_tracing():
                 return convolve(*args)
             if (heard := self._listener.heard) is not None:
                 heard.append(args)
@@ -123,7 +122,6 @@ class ConvolutionLanes(Lanes):
         if not shortcut.is_free and not (shortcut.route == "native" and is_native_by_flag(conv)):
             return _NO_LANE
         geometry = (tuple(each) if isinstance(each, list) else each for each in conv[3:9])
-        tf32 = (
-            None if conv.input.dtype == torch.float32 else conv.allow_tf32
-        )  # Slow to read, and moot for others.
+        # The flag is slow to read, and matters only to float32.
+        tf32 = None if conv.input.dtype == torch.float32 else conv.allow_tf32
         return *geometry, shortcut.is_free and conv.cudnn_enabled, tf32

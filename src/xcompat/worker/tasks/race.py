@@ -6,7 +6,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -15,6 +15,7 @@ from xcompat.children.inside import Message
 from xcompat.probing.cases.building import in_new_shape
 from xcompat.probing.tolerances import tolerance
 from xcompat.records import from_json
+from xcompat.routing import private
 from xcompat.routing.ops.attention import AttentionOperation
 from xcompat.worker.trial import Trial
 from xcompat.worker.verdicts import difference, verdict_on
@@ -26,28 +27,26 @@ _unseen = itertools.count(1)
 
 
 class _Track:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, lanes: bool) -> None:
         self._trial = Trial(call)
         self._args = self._trial.args
         self.taken = self._trial.operation.taken(self._args)
+        guards = self._trial.operation.guards
+        self.has_lane = lanes and call.op == "sdpa" and not any(each.applies(self._args) for each in guards)
+        """Whether every route is as direct as torch's own, once the router has seen the call."""
 
     def in_order(self, routes: Sequence[str], avoid: Sequence[str]) -> list[str]:
         """Those that can run the call, led by the one that the router takes without tuning."""
-        ranked = self._trial.operation.ranked(list(routes), self._args)
-        order = ranked if self.taken in avoid else [self.taken, *routes]
+        order = list(routes) if self.taken in avoid else [self.taken, *routes]
+        order = self._trial.operation.ranked(order, self._args) if avoid else order
         return list(filter(self.suits, dict.fromkeys(order)))
 
     def suits(self, route: str) -> bool:
         return route == self.taken or self._trial.operation.accepts(route, self._args)
 
-    @property
-    def has_lanes(self) -> bool:
-        """Whether every route is as direct as torch's own, once the router has seen the call."""
-        return self._trial.call.op == "sdpa"
-
     def _runner(self, route: str) -> Callable[[], object]:
-        operation, args = self._trial.operation, self._args
-        if not (self.has_lanes and isinstance(operation, AttentionOperation)):
+        operation, args = cast(AttentionOperation, self._trial.operation), self._args
+        if not self.has_lane:
             return functools.partial(self._trial.run, route, args, self.taken)
         kernel = operation.original if route == self.taken else operation.prepared(route, args, self.taken)
         return functools.partial(operation.on_operands(args, route, kernel), *args[:4])
@@ -90,7 +89,7 @@ def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Messag
                 raise
             continue
         times[route] = {"peak": peak, "agrees": agrees, "steady": [], "host": [], "new_shape": []}
-        times[route]["has_lane"] = track.has_lanes
+        times[route]["has_lane"] = track.has_lane
         del outputs
     return times
 
@@ -98,7 +97,8 @@ def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Messag
 def _race(
     call: Call, routes: Sequence[str], avoid: Sequence[str], rounds: int, new_shapes: int, burst: float
 ) -> Message:
-    track = _Track(call)
+    lanes = bool(burst) and call.device != "cpu" and private.suits_lanes()  # Only tuning sends bursts.
+    track = _Track(call, lanes)
     taken = track.taken
     entrants = track.in_order(routes, avoid)
     times = _enter(track, call, entrants)
@@ -113,7 +113,7 @@ def _race(
         times[route]["host"].append(host if call.device != "cpu" else 0.0)
     for _ in range(new_shapes):
         del track
-        track = _Track(in_new_shape(call, next(_unseen)))
+        track = _Track(in_new_shape(call, next(_unseen)), lanes)
         for route in filter(track.suits, contenders):
             times[route]["new_shape"].append(track.time(route)[0])
     return {"status": "ok", "taken": taken, "current": next(iter(entrants), None), "times": times}
