@@ -25,6 +25,7 @@ class Installation:
         """`light` allows lanes. By default a GPU has them; on a CPU no kernel is short enough to gain."""
         self._light = (policy.runtime != "cpu" if light is None else light) and private.suits_lanes()
         self._rules, self._flags, self._watch = Rules(policy), Flags(policy), watch
+        self._thorough = watch is not None and watch.thorough
         self._device_type = "cpu" if policy.runtime == "cpu" else "cuda"
         self._undo_steps: list[Callable[[], None]] = [self._flags.restore]
         try:
@@ -48,7 +49,7 @@ class Installation:
         )
 
     def _is_wanted(self, family: type[Operation[Any]]) -> bool:
-        return self._is_needed(family) or (self._watch is not None and self._watch.thorough)
+        return self._is_needed(family) or self._thorough
 
     def _intercept(self, families: list[type[Operation[Any]]]) -> None:
         # All of them take hold of torch's kernels before any is overridden.
@@ -66,7 +67,7 @@ class Installation:
 
     def _attach(self, router: Router) -> None:
         operation = router.operation
-        light = self._light and not (self._watch is not None and self._watch.thorough)
+        light = self._light and not self._thorough
         if light and operation.function == "aten::_convolution" and not self._flags.are_held:
             binding = self._rules.binding(operation.ops)
             # Traced TorchScript enters where the lanes do, so it must not be able to reach a faulty kernel.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
@@ -154,7 +154,7 @@ class Operation(Generic[Args]):
 
     def offers(self, route: str, args: Args) -> bool:
         """Whether the probe should try `route` on this call."""
-        return route == self.taken(args) or self.accepts(route, args)
+        return self.suits(route, args, self.taken(args))
 
     def run(self, route: str, args: Args, taken: str) -> Any:
         if route == taken:
@@ -195,6 +195,17 @@ class Operation(Generic[Args]):
     def ranked(self, routes: list[str], args: Args) -> list[str]:
         """The policy's routes in the best order for this call."""
         return routes
+
+    def suits(self, route: str, args: Args, taken: str) -> bool:
+        return route == taken or self.accepts(route, args)
+
+    def candidates(
+        self, args: Args, taken: str, routes: Sequence[str], avoid: Collection[str], *, rank: bool
+    ) -> Iterator[str]:
+        """The routes that can run the call, in the order to try them. torch's own leads unless it is avoided."""
+        order = list(routes) if taken in avoid else [taken, *routes]
+        order = self.ranked(order, args) if rank else order
+        return (route for route in dict.fromkeys(order) if self.suits(route, args, taken))
 
     def run_within(self, budget: int, route: str, args: Args, taken: str) -> Any:
         """Run in pieces that each need about `budget` bytes, or return None if the op has no such way."""

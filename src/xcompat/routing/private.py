@@ -210,7 +210,6 @@ _blas_preference_before: list[Any] = []
 _FLAGS = {
     "cudnn.enabled": ("_get_cudnn_enabled", "_set_cudnn_enabled"),
     "cudnn.benchmark": ("_get_cudnn_benchmark", "_set_cudnn_benchmark"),
-    "cudnn.allow_tf32": ("_get_cudnn_allow_tf32", "_set_cudnn_allow_tf32"),
     "onednn.enabled": ("_get_mkldnn_enabled", "_set_mkldnn_enabled"),
     "sdpa.cudnn": ("_get_cudnn_sdp_enabled", "_set_sdp_use_cudnn"),
     "sdpa.flash": ("_get_flash_sdp_enabled", "_set_sdp_use_flash"),

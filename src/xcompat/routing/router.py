@@ -166,12 +166,9 @@ class Router:
         rule = plan.rule
         if rule.untuned is not None and not self.operation.is_switched_on(rule.routes[0]):
             rule = rule.untuned  # The app may have its reasons, such as a second derivative.
-        routes = list(rule.routes) if taken in rule.avoid else [taken, *rule.routes]
-        if rule.decided and not rule.chosen:
-            routes = self.operation.ranked(routes, args)
-        for route in dict.fromkeys(routes):
-            if route not in plan.refused and (route == taken or self.operation.accepts(route, args)):
-                yield route
+        rank = rule.decided and not rule.chosen
+        routes = self.operation.candidates(args, taken, rule.routes, rule.avoid, rank=rank)
+        return (route for route in routes if route not in plan.refused)
 
     def _route(self, args: Any, plan: Plan, taken: str, applied: frozenset[str] = frozenset()) -> Outcome:
         operation = self.operation

@@ -17,6 +17,8 @@ from xcompat.routing.realign import fresh_copy
 
 ALIGNMENT = 16
 """Fused kernels load this many bytes at once."""
+HEADS_INSIDE = (0, 2, 1, 3)
+"""The memory order of a projection that was split into heads."""
 _BATCH_AND_HEADS = 2
 _HEADS, _ROWS = -3, -2
 
@@ -132,7 +134,7 @@ def memory_order(tensor: Tensor) -> tuple[int, ...] | None:
     """The axes, outermost first, of a view with its heads inside its length. Fused results follow the query."""
     if tensor.dim() != 4 or not 0 < tensor.stride(1) < tensor.stride(2):
         return None
-    return (2, 0, 1, 3) if 0 < tensor.stride(0) < tensor.stride(2) else (0, 2, 1, 3)
+    return (2, 0, 1, 3) if 0 < tensor.stride(0) < tensor.stride(2) else HEADS_INSIDE
 
 
 def realigned(tensor: Tensor) -> Tensor:

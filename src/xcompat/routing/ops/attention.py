@@ -12,12 +12,11 @@ from torch import Tensor, is_grad_enabled
 from xcompat.catalog import FUSED_ATTENTION
 from xcompat.routing import private
 from xcompat.routing.kernels import attention as kernels
-from xcompat.routing.kernels.attention import ALIGNMENT, Attention, OnOperands
+from xcompat.routing.kernels.attention import ALIGNMENT, HEADS_INSIDE, Attention, OnOperands
 from xcompat.routing.operation import HALF_TYPES, Operation, needs_grad
 from xcompat.routing.ops.attention_guards import GUARDS
 
 _UNFUSED = {"chunked": kernels.plain, "math": kernels.on_math_backend}
-_HEADS_INSIDE = (0, 2, 1, 3)
 _BYTES_PER_SCORE = 16
 """Scores, masked scores and weights in float32, and the mask."""
 SCORES_AT_ONCE = (512 << 20) // _BYTES_PER_SCORE
@@ -176,7 +175,7 @@ def _straight_to(route: str, like: Attention, taken: str) -> OnOperands | None:
     order = _memory_order(taken, like.query)
     # cuDNN's layout, and that of a broadcast query, differ between versions of torch.
     if (
-        order == _HEADS_INSIDE == _memory_order(route, like.query)
+        order == HEADS_INSIDE == _memory_order(route, like.query)
         and route != "cudnn"
         and all(like.query.stride())
     ):
@@ -188,7 +187,7 @@ def _memory_order(backend: str, query: Tensor) -> tuple[int, ...] | None:
     """The axes of the backend's result, outermost first. None if it is contiguous."""
     if backend not in FUSED_ATTENTION or query.dim() != 4:
         return None
-    return _HEADS_INSIDE if backend == "efficient" else kernels.memory_order(query)
+    return HEADS_INSIDE if backend == "efficient" else kernels.memory_order(query)
 
 
 def _laid_out(output: Tensor, order: tuple[int, ...] | None) -> Tensor:

@@ -37,12 +37,10 @@ class _Track:
 
     def in_order(self, routes: Sequence[str], avoid: Sequence[str]) -> list[str]:
         """Those that can run the call, led by the one that the router takes without tuning."""
-        order = list(routes) if self.taken in avoid else [self.taken, *routes]
-        order = self._trial.operation.ranked(order, self._args) if avoid else order
-        return list(filter(self.suits, dict.fromkeys(order)))
+        return list(self._trial.operation.candidates(self._args, self.taken, routes, avoid, rank=bool(avoid)))
 
     def suits(self, route: str) -> bool:
-        return route == self.taken or self._trial.operation.accepts(route, self._args)
+        return self._trial.operation.suits(route, self._args, self.taken)
 
     def _runner(self, route: str) -> Callable[[], object]:
         operation, args = cast(AttentionOperation, self._trial.operation), self._args
