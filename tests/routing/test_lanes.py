@@ -425,6 +425,38 @@ def test_a_bias_or_another_layout_makes_a_new_call(routed):
     assert len(routed) == 3
 
 
+@pytest.mark.parametrize("name", ["stride", "padding", "dilation", "groups"])
+@pytest.mark.parametrize("equal_to_one", [1.0, True])
+@pytest.mark.parametrize("by_keyword", [False, True])
+@pytest.mark.parametrize("wrapped", [lambda size: size, lambda size: (size, size)], ids=["bare", "pair"])
+def test_a_valid_size_does_not_vouch_for_an_equal_one_of_another_type(
+    name, equal_to_one, by_keyword, wrapped
+):
+    def outcome(size):
+        sizes = dict.fromkeys(["stride", "padding", "dilation", "groups"], 1)
+        sizes[name] = size if name == "groups" else wrapped(size)
+        operands = randn(2, 4, 8, 8), randn(4, 4, 3, 3), None
+        try:
+            return (
+                F.conv2d(*operands, **sizes) if by_keyword else F.conv2d(*operands, *sizes.values())
+            ).shape
+        except TypeError as error:
+            return str(error)
+
+    expected = [outcome(size) for size in (1, equal_to_one)]
+    with installed(light=True):
+        assert [outcome(size) for size in (1, equal_to_one)] == expected
+
+
+def test_a_list_of_sizes_has_a_lane_and_is_read_each_time(routed):
+    stride = [1, 1]
+    with installed(light=True):
+        for step, size in [(1, 6), (2, 3)] * 2:
+            stride[1] = step
+            assert F.conv2d(randn(1, 1, 8, 8), randn(1, 1, 3, 3), stride=stride).shape[-1] == size
+    assert len(routed) == 2
+
+
 def test_a_stride_in_a_tensor_is_read_each_time():
     stride = torch.tensor(1)
     with installed(light=True):

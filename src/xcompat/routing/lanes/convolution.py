@@ -5,6 +5,7 @@ The router takes the place of aten::convolution, and a lane enters one step belo
 
 from __future__ import annotations
 
+import marshal
 import threading
 from collections.abc import Hashable
 from typing import Any
@@ -16,7 +17,6 @@ from torch.overrides import has_torch_function_variadic as is_overridden
 from xcompat.routing import private, recovery
 from xcompat.routing.kernels.conv import Conv
 from xcompat.routing.lanes.base import Lanes
-from xcompat.routing.operation import tensors_in
 from xcompat.routing.ops.convolution import is_native_by_flag
 from xcompat.routing.private import (
     PLAIN_TYPES,
@@ -31,6 +31,8 @@ from xcompat.routing.private import (
 from xcompat.routing.router import Router, Shortcut
 
 _NO_LANE = ()
+_BY_VALUE = 2
+"""marshal tells 1 from 1.0 and True, as torch's parser does. From version 3 its bytes depend on identity."""
 
 
 class _Listener(threading.local):
@@ -76,10 +78,10 @@ class ConvolutionLanes(Lanes):
                 brief = (
                     name, input.shape, weight.shape, input.stride(), weight.stride(), bias is None,
                     input.dtype, input.get_device(), cudnn_is_on(),
-                    may_autocast() and autocast_dtype(), args, tuple(kwargs.items()) if kwargs else None,
+                    may_autocast() and autocast_dtype(), marshal.dumps((args, kwargs), _BY_VALUE),
                 )  # fmt: skip
                 lane = lanes.get(brief)
-            except (RuntimeError, TypeError):  # A nested tensor has no shape, and a list of sizes no hash.
+            except (RuntimeError, TypeError, ValueError):  # A nested tensor, or a size in a tensor.
                 lane = _NO_LANE
             if lane:
                 stride, padding, dilation, transposed, extra, groups, use_library, tf32 = lane
@@ -107,8 +109,7 @@ class ConvolutionLanes(Lanes):
             self._listener.heard = None
         # torch batches, pads and splits some calls first, and those have no lane.
         is_whole = len(heard) == 1 and heard[0][0].shape == args[0].shape
-        # A size given as a tensor may change in place.
-        if is_whole and not private.is_transformed() and not [*tensors_in([args[3:], *kwargs.values()])]:
+        if is_whole and not private.is_transformed():
             operation = self._router.operation
             if shortcut := self._router.settled(operation.key(*heard[0])):
                 self._remember(brief, self._lane(operation.make(heard[0]), shortcut))
