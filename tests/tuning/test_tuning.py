@@ -123,6 +123,7 @@ def xcompat(*arguments, environment=None):
 
 def test_a_command_is_tuned_for_its_own_calls_and_then_uses_the_winner(tmp_path):
     environment = broken(tmp_path, Fault(CONV, "slow", larger_than=50_000))  # Beyond the probe's sizes.
+    environment["OMP_NUM_THREADS"] = "1"  # On busy cores, spinning threads cost as much as the delay.
     app = tmp_path / "app.py"
     app.write_text(APP)
     tuned = xcompat("tune", "--json", "--", sys.executable, app, environment=environment)
@@ -134,6 +135,7 @@ def test_a_command_is_tuned_for_its_own_calls_and_then_uses_the_winner(tmp_path)
         "elsewhere" in xcompat("run", "--", sys.executable, app, environment=environment).stderr.splitlines()
     )
     assert row["sizes"] == "input 2x8x64x64, weight 8x8x3x3"
+    assert "a faster route for 1 kind of call (conv2d)" in xcompat("probe", environment=environment).stdout
     # Without the fault's variables, this is another stack.
     assert [xcompat("tune", "--reset").stdout for _ in range(2)] == [
         "Forgot 1 tuned choice.\n",
@@ -152,9 +154,11 @@ def test_a_call_is_shown_with_its_real_steps():
     [
         (["--budget", "0"], 2, "number of seconds"),
         (["--reset", "--", "python"], 2, "--reset takes no command"),
+        (["--", "absent.py"], 2, "Cannot find absent.py"),
         (["--", sys.executable, "-c", "pass"], 1, "nothing to tune"),
     ],
 )
 def test_wrong_calls(arguments, code, words):
     done = xcompat("tune", *arguments)
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (code, True, False)
+    assert ("Use the app" in done.stderr) == (code == 1)

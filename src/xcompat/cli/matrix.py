@@ -90,6 +90,14 @@ def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
             console.print(item, soft_wrap=True)
 
 
+def _tuned_choices(policy: Policy) -> list[str]:
+    ops = [each.op for each in policy.decisions if each.source == "tuned"]
+    if not ops:
+        return []
+    kinds = f"{len(ops)} kind{'s' * (len(ops) > 1)} of call ({wording.op_names(dict.fromkeys(ops))})"
+    return [f"Tuning found a faster route for {kinds}. `xcompat tune --reset` undoes that."]
+
+
 def _next_step(report: Report, policy: Policy, app: str | None) -> str:
     folder = app if app and app_at(existing(app)) else None
     install = f"`xcompat install {hints.quoted(folder) if folder else 'FOLDER'}`"
@@ -119,7 +127,7 @@ def print_probe(console: Console, report: Report, policy: Policy, stack: Stack |
         console.print(printable(providers))
     faults = [*wording.census_lines(report.census, report.results), *_evidence(report)]
     _print_list(console, "What went wrong", faults)
-    _print_list(console, "What xcompat does", wording.changes(policy))
+    _print_list(console, "What xcompat does", [*wording.changes(policy), *_tuned_choices(policy)])
     words = verdict(report, policy)
     console.print(Text(f"\n{words.text}", f"bold {_STYLES[words.tone]}"))
     if step := _next_step(report, policy, stack.app if stack else None):

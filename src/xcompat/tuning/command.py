@@ -31,9 +31,11 @@ def _recordings(folder: Path) -> list[Recording]:
 
 def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = False) -> Tuning:
     """With `spare_stdout`, all that the app prints goes to stderr."""
+    from xcompat.launchers.commands import resolve
     from xcompat.launchers.running import launch
     from xcompat.tuning.measuring import Tuning
 
+    resolve(command)  # A mistyped command is refused before any word on how to use the app.
     with tempfile.TemporaryDirectory(prefix="xcompat-tune-", ignore_cleanup_errors=True) as folder:
         say("Use the app as you usually do, then close it. Its calls are timed afterwards.")
         outcome = launch(
