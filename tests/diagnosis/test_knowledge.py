@@ -26,6 +26,15 @@ def test_every_fix_renders_for_every_app_and_system():
         assert not re.search(r"\{\w", fix), signature.id
 
 
+def test_under_run_a_fix_keeps_every_other_remedy():
+    context = Context(KNOWN.apps[-1], os="linux")
+    left = {each.id: fix_for(each, context, protected=True) for each in KNOWN.signatures}
+    assert [name for name, fix in left.items() if "`xcompat run" in fix or fix.startswith("Or ")] == []
+    assert left["attention-no-kernel"] == "Use float16 in place of bfloat16."
+    assert left["cudnn-too-old-for-gpu"].startswith("Update torch")
+    assert "EXPERIMENTAL=1" in left["aotriton-off-out-of-memory"]
+
+
 def test_shared_ids_take_their_words_from_the_fixes():
     shared = [signature for signature in KNOWN.signatures if signature.id in fixes.entries()]
     assert shared

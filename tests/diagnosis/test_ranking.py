@@ -13,7 +13,12 @@ from xcompat.probing.setups import Setup
 
 NO_PLANS = "RuntimeError: cuDNN Frontend error: [cudnn_frontend] Error: No execution plans support the graph."
 NO_ENGINE = "RuntimeError: GET was unable to find an engine to execute this computation"
+NANS = "NansException: A tensor with all NaNs was produced in VAE."
 NVIDIA = Environment("cuda", "linux", "3.12")
+
+
+def probed(op, status, **words):
+    return Report(NVIDIA, (Result(op, "cudnn", "float16", status, **words),))
 
 
 @pytest.mark.parametrize(
@@ -68,11 +73,30 @@ def test_a_finding_or_a_repair_on_this_machine_goes_first():
 
 def test_probe_results_count_for_and_against():
     log = "CUDA error: CUBLAS_STATUS_INVALID_VALUE\nRuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"
-    works, crashes = (Report(NVIDIA, (Result("conv2d", "cudnn", "float16", s),)) for s in ("ok", "crash"))
-    assert first(log, report=works) == "cublas-mismatch"
-    diagnosis = explain(log, report=crashes)[0]
+    assert first(log, report=probed("conv2d", "ok")) == "cublas-mismatch"
+    diagnosis = explain(log, report=probed("conv2d", "error", detail=log.splitlines()[1]))[0]
     assert diagnosis.id == "cudnn-call-failed"
-    assert "conv2d on cudnn crashes on this machine" in diagnosis.reasons
+    assert "conv2d on cudnn fails on this machine" in diagnosis.reasons
+
+
+@pytest.mark.parametrize(
+    ("log", "op", "status", "words", "supports"),
+    [
+        (NO_ENGINE, "conv2d", "error", {"detail": NO_ENGINE}, True),
+        (NO_ENGINE, "conv2d", "crash", {"stderr": NO_ENGINE}, True),
+        (NO_ENGINE, "conv2d", "error", {"detail": "RuntimeError: could not create a primitive"}, False),
+        (NO_ENGINE, "conv_transpose2d", "crash", {"detail": "SIGABRT"}, False),
+        (NO_ENGINE, "conv2d", "wrong", {}, False),
+        (NO_PLANS, "sdpa", "hang", {}, False),
+        (NANS, "sdpa", "wrong", {}, True),
+        (NANS, "sdpa", "error", {"detail": NO_PLANS}, False),
+    ],
+)
+def test_only_the_same_failure_in_the_probe_supports_a_cause(log, op, status, words, supports):
+    log = f"GeForce RTX 3060\n{log}"
+    found = explain(log, report=probed(op, status, **words))
+    assert any("on this machine" in reason for reason in found[0].reasons) == supports
+    assert supports or found == explain(log, environment=NVIDIA)
 
 
 def test_a_probe_never_invents_a_diagnosis():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,7 @@ _LABELS = {
 def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis], protected: bool = False) -> None:
     """Each message's likeliest cause in full, with its other causes beneath it.
 
-    `protected` says that the app failed under `xcompat run`, which is then no remedy.
+    `protected` says that the app failed under `xcompat run`.
     """
     by_id = {diagnosis.id: diagnosis for diagnosis in diagnoses}
 
@@ -36,14 +35,7 @@ def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis], protected:
         for other in others:
             console.print()
             _line(console, f"  Less likely: {other.title} [{other.id}]", "bold")
-            _line(console, f"    Fix: {_fix(other, protected)}")
-
-
-def _fix(diagnosis: Diagnosis, protected: bool) -> str:
-    if not protected:
-        return diagnosis.fix
-    sentences = re.split(r"(?<=\.) (?=[A-Z`]|xcompat)", diagnosis.fix)
-    return " ".join(each for each in sentences if "`xcompat run" not in each) or "No other is known."
+            _line(console, f"    Fix: {other.fix}")
 
 
 def print_explanation(console: Console, explanation: Explanation) -> None:
@@ -75,7 +67,7 @@ def _print_in_full(console: Console, diagnosis: Diagnosis, protected: bool) -> N
     _line(console, f"  Cause: {diagnosis.cause}")
     if diagnosis.reasons:
         _line(console, f"  Why this one: {'; '.join(diagnosis.reasons)}.")
-    _line(console, f"  Fix: {_fix(diagnosis, protected)}")
+    _line(console, f"  Fix: {diagnosis.fix}")
     if protected:
         if diagnosis.handled and diagnosis.severity == "fatal":
             _line(console, "  This got past xcompat. `xcompat report --app FOLDER` helps to report it.")

@@ -26,7 +26,8 @@ _SYSTEM_WORDS = {
 }
 
 
-def fix_for(signature: Signature, context: Context) -> str:
+def fix_for(signature: Signature, context: Context, protected: bool = False) -> str:
+    """`protected` says that the app failed under `xcompat run`, which is then no remedy."""
     is_windows = context.os == "windows" if context.os else sys.platform == "win32"
     os = "windows" if is_windows else "linux"
     words = _words(context, os)
@@ -36,13 +37,14 @@ def fix_for(signature: Signature, context: Context) -> str:
             return fixes.set_commands({slot[2]: words.get(slot[3], slot[3])}, os)
         return _SLOT.sub(fill, words[slot[1]])
 
-    parts = [_SLOT.sub(fill, signature.fix)]
+    steps = [step for step in signature.fix if not (protected and "{run}" in step)]
+    parts = [_SLOT.sub(fill, step) for step in steps]
     if signature.shared_fix:
         version = _override_version(context.architecture)
         parts.insert(0, fixes.fix(signature.id, os, architecture=context.architecture, version=version))
-    if "{torch_index}" in signature.fix and _gpu_build(context) == _UNKNOWN_BUILD:
+    if any("{torch_index}" in step for step in steps) and _gpu_build(context) == _UNKNOWN_BUILD:
         parts.append(f"For {_UNKNOWN_BUILD} put your build's name, such as cu124 or rocm6.2.")
-    return " ".join(filter(None, parts))
+    return " ".join(filter(None, parts)) or "No other is known."
 
 
 def _words(context: Context, os: str) -> dict[str, str]:

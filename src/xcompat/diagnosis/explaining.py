@@ -79,13 +79,20 @@ def examine_stream(stream: IO[bytes], probe: Callable[[], Report] | None = None)
     return _examine(page, None, probe() if probe else None)
 
 
+def explain_run(output: str, protected: bool) -> list[Diagnosis]:
+    """For the end of an app's output under `xcompat run`. `protected` says that xcompat reached its Python."""
+    return list(_examine(_read([output.replace("\0", "")]), None, None, protected).diagnoses)
+
+
 def _read(blocks: Iterable[str]) -> Page:
     wanted = [phrase for symptom in knowledge().symptoms for phrase in symptom.phrases]
     wanted += [phrase for clue in knowledge().clues if clue.scope == "log" for phrase in clue.phrases]
     return Page(prefilter.excerpts(blocks, wanted))
 
 
-def _examine(page: Page, environment: Environment | None, report: Report | None) -> Explanation:
+def _examine(
+    page: Page, environment: Environment | None, report: Report | None, protected: bool = False
+) -> Explanation:
     if not isinstance(environment, Environment | None) or not isinstance(report, Report | None):
         raise UsageError("`environment` takes what xcompat.detect() returns, and `report` what probe() does.")
     environment = environment or (report.environment if report else None)
@@ -94,7 +101,7 @@ def _examine(page: Page, environment: Environment | None, report: Report | None)
     candidates = ranking.rank(hits, context.clues | matching.log_clues(page), context, environment, report)
     explained = {hit.symptom for candidate in candidates for hit in candidate.hits}
     other = matching.last_other_error(page, [hit for hit in hits if hit.symptom in explained])
-    diagnoses = tuple(_describe(candidates, page, context))
+    diagnoses = tuple(_describe(candidates, page, context, protected))
     if other is None:
         return Explanation(diagnoses)
     place, words = other
@@ -118,7 +125,9 @@ def _evidence(hits: Iterable[matching.Hit], page: Page) -> tuple[str, ...]:
     return tuple(lines)[:_EVIDENCE_LINES]
 
 
-def _describe(candidates: list[ranking.Candidate], page: Page, context: Context) -> Iterable[Diagnosis]:
+def _describe(
+    candidates: list[ranking.Candidate], page: Page, context: Context, protected: bool
+) -> Iterable[Diagnosis]:
     likeliest: dict[str, str] = {}
     for candidate in candidates:
         signature = candidate.signature
@@ -127,7 +136,7 @@ def _describe(candidates: list[ranking.Candidate], page: Page, context: Context)
             title=signature.title,
             severity=signature.severity,
             cause=signature.cause,
-            fix=advice.fix_for(signature, context),
+            fix=advice.fix_for(signature, context, protected),
             evidence=_evidence(candidate.hits[:3], page),
             handled=signature.handled,
             reasons=candidate.reasons,

@@ -42,6 +42,8 @@ class Symptom:
     phrases: tuple[str, ...]
     generic: bool = False
     """Counts only where no other symptom matches the same words."""
+    probe_status: Literal["crash", "wrong"] | None = None
+    """The probe's verdict that stands for it, where the probe heard no known message."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class Signature:
     sources: tuple[str, ...] = ()
     shared_fix: bool = False
     """The fix starts with the words that `xcompat.fixes` has for this id, and shares its evidence."""
-    fix: str = ""
+    fix: tuple[str, ...] = ()
+    """Steps. One with `{run}` is left out for an app that failed under `xcompat run`."""
     vendors: tuple[Vendor, ...] = ()
     needs: tuple[str, ...] = ()
     """Clues that must all be there."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from xcompat import fixes
 from xcompat.detection.model import Environment
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Severity, Signature, knowledge
-from xcompat.diagnosis.matching import Hit
+from xcompat.diagnosis.matching import Hit, find_hits
+from xcompat.diagnosis.normalising import Page
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
 
 _LAST_ERROR, _SECOND_SYMPTOM = 10, 4
@@ -93,10 +95,20 @@ def _measured(
     if any(each.quirk == signature.id and each.status in BROKEN for each in report.witnesses):
         yield _OP_BROKEN, "the probe reproduced it"
     results = [result for result in report.results if result.op.startswith(signature.ops)]
-    if broken := next((result for result in results if result.status in BROKEN), None):
-        yield _OP_BROKEN, f"{broken.op} on {broken.route} {STATUS_WORDS[broken.status]} on this machine"
-    elif any(result.status == "ok" for result in results):
+    broken = [result for result in results if result.status in BROKEN]
+    for each in broken:
+        if not _symptoms_of(each.status, each.detail, each.stderr).isdisjoint(signature.symptoms):
+            yield _OP_BROKEN, f"{each.op} on {each.route} {STATUS_WORDS[each.status]} on this machine"
+            return
+    if not broken and any(result.status == "ok" for result in results):
         yield _OP_WORKS, ""
+
+
+@functools.lru_cache(256)
+def _symptoms_of(status: str, *messages: str) -> frozenset[str]:
+    """Of a probe's result. An op that fails in another way says nothing about a cause."""
+    heard = frozenset(hit.symptom for hit in find_hits(Page(messages)))
+    return heard or frozenset(each.id for each in knowledge().symptoms if each.probe_status == status)
 
 
 def _without_long_shots(candidates: list[Candidate]) -> list[Candidate]:

@@ -22,9 +22,9 @@ def run(command: AppCommand = None) -> None:
     if outcome.failure and not outcome.understood:
         from xcompat.cli.console import console
         from xcompat.cli.diagnoses import print_diagnoses
-        from xcompat.diagnosis import explain
+        from xcompat.diagnosis.explaining import explain_run
 
-        if diagnoses := explain(outcome.failure):
+        if diagnoses := explain_run(outcome.failure, outcome.protected):
             print_diagnoses(console(stderr=True), diagnoses, protected=outcome.protected)
     if outcome.next_step:
         say(outcome.next_step)
