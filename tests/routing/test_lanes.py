@@ -4,6 +4,7 @@ import copy
 import functools
 import pickle
 
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
@@ -446,6 +447,16 @@ def test_a_valid_size_does_not_vouch_for_an_equal_one_of_another_type(
     expected = [outcome(size) for size in (1, equal_to_one)]
     with installed(light=True):
         assert [outcome(size) for size in (1, equal_to_one)] == expected
+
+
+@pytest.mark.parametrize("wrapped", [lambda size: size, lambda size: (size, size)], ids=["bare", "pair"])
+def test_a_numpy_size_does_not_vouch_for_one_with_the_same_bytes(wrapped):
+    image, weight = randn(1, 1, 8, 8), randn(1, 1, 3, 3)
+    with installed(light=True):
+        for valid, invalid in [(numpy.int64(0), numpy.float64(0)), (numpy.uint8(255), numpy.int8(-1))]:
+            assert F.conv2d(image, weight, padding=wrapped(valid)).shape[-1] == 6 + 2 * int(valid)
+            with pytest.raises((TypeError, RuntimeError), match="padding"):
+                F.conv2d(image, weight, padding=wrapped(invalid))
 
 
 def test_a_list_of_sizes_has_a_lane_and_is_read_each_time(routed):

@@ -35,6 +35,13 @@ _BY_VALUE = 2
 """marshal tells 1 from 1.0 and True, as torch's parser does. From version 3 its bytes depend on identity."""
 
 
+def _is_plain(size: object) -> bool:
+    """marshal writes numpy's numbers as bare bytes, which do not tell a valid one from an invalid one."""
+    if isinstance(size, (tuple, list)):
+        return all(map(_is_plain, size))
+    return type(size) in (int, str)
+
+
 class _Listener(threading.local):
     heard: list[tuple[Any, ...]] | None = None
     """While a stand-in asks for them: the calls that reach the router, as torch has completed and cast them."""
@@ -81,7 +88,7 @@ class ConvolutionLanes(Lanes):
                     may_autocast() and autocast_dtype(), marshal.dumps((args, kwargs), _BY_VALUE),
                 )  # fmt: skip
                 lane = lanes.get(brief)
-            except (RuntimeError, TypeError, ValueError):  # A nested tensor, or a size in a tensor.
+            except (RuntimeError, TypeError, ValueError):  # A nested tensor, or a size of a type of its own.
                 lane = _NO_LANE
             if lane:
                 stride, padding, dilation, transposed, extra, groups, use_library, tf32 = lane
@@ -109,7 +116,7 @@ class ConvolutionLanes(Lanes):
             self._listener.heard = None
         # torch batches, pads and splits some calls first, and those have no lane.
         is_whole = len(heard) == 1 and heard[0][0].shape == args[0].shape
-        if is_whole and not private.is_transformed():
+        if is_whole and not private.is_transformed() and _is_plain([args[3:], *kwargs.values()]):
             operation = self._router.operation
             if shortcut := self._router.settled(operation.key(*heard[0])):
                 self._remember(brief, self._lane(operation.make(heard[0]), shortcut))
