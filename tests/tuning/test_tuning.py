@@ -11,6 +11,8 @@ from support.faults import CONV, FLASH, Fault, broken
 from support.policies import spied
 
 from xcompat.calls import TensorSpec
+from xcompat.cli.matrix import _tuned_choices
+from xcompat.policy.model import Decision
 from xcompat.probing.cases.attention import attention_call
 from xcompat.probing.cases.convolution import conv_call
 from xcompat.records import to_json
@@ -141,6 +143,13 @@ def test_a_command_is_tuned_for_its_own_calls_and_then_uses_the_winner(tmp_path)
         "Forgot 1 tuned choice.\n",
         "Forgot 0 tuned choices.\n",
     ]
+
+
+@pytest.mark.parametrize(("source", "is_shown"), [("probe", True), ("learned", False), ("user", False)])
+def test_the_probe_screen_leaves_out_an_overruled_choice(source, is_shown):
+    tuned = Decision("cpu", "conv2d", "float32", ("onednn",), ("native", "onednn"), "faster", "tuned")
+    other = replace(tuned, avoid=("matmul",), source=source)
+    assert bool(_tuned_choices(SimpleNamespace(decisions=(tuned, other)))) == is_shown
 
 
 def test_a_call_is_shown_with_its_real_steps():

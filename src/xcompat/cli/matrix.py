@@ -91,7 +91,13 @@ def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
 
 
 def _tuned_choices(policy: Policy) -> list[str]:
-    ops = [each.op for each in policy.decisions if each.source == "tuned"]
+    overruled = {
+        (each.device, each.op, each.dtype)
+        for each in policy.decisions
+        if each.source in ("user", "learned") and each.only is None
+    }
+    tuned = (each for each in policy.decisions if each.source == "tuned")
+    ops = [each.op for each in tuned if (each.device, each.op, each.dtype) not in overruled]
     if not ops:
         return []
     kinds = f"{len(ops)} kind{'s' * (len(ops) > 1)} of call ({wording.op_names(dict.fromkeys(ops))})"
