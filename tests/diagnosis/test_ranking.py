@@ -1,6 +1,7 @@
 """One message, several causes. The machines here are synthetic."""
 
 import io
+from dataclasses import replace
 
 import pytest
 from support.logs import first, ids
@@ -89,6 +90,13 @@ def test_probe_results_count_for_and_against():
         (NO_ENGINE, "conv2d", "wrong", {}, False),
         (NO_PLANS, "sdpa", "hang", {}, False),
         (NANS, "sdpa", "wrong", {}, True),
+        (
+            NANS,
+            "sdpa",
+            "wrong",
+            {"stderr": "UserWarning: 1Torch was not compiled with flash attention."},
+            True,
+        ),
         (NANS, "sdpa", "error", {"detail": NO_PLANS}, False),
     ],
 )
@@ -97,6 +105,26 @@ def test_only_the_same_failure_in_the_probe_supports_a_cause(log, op, status, wo
     found = explain(log, report=probed(op, status, **words))
     assert any("on this machine" in reason for reason in found[0].reasons) == supports
     assert supports or found == explain(log, environment=NVIDIA)
+
+
+@pytest.mark.parametrize(
+    ("log", "op", "words", "supported"),
+    [
+        ("MIOpen Error: Cannot open database file:a.ukdb", "conv2d", {"detail": "miopenStatusBadParm"}, []),
+        (NO_ENGINE, "conv2d", {}, []),
+        (
+            "Windows fatal exception: int divide by zero",
+            "topk",
+            {"detail": "the process divided by zero (0xC0000094)"},
+            ["zluda-topk"],
+        ),
+    ],
+)
+def test_a_consequence_that_many_causes_share_supports_none(log, op, words, supported):
+    report = replace(probed(op, "crash", **words), environment=replace(NVIDIA, runtime="zluda"))
+    found = explain(log, report=report)
+    assert found
+    assert [each.id for each in found if any("on this machine" in why for why in each.reasons)] == supported
 
 
 def test_a_probe_never_invents_a_diagnosis():

@@ -42,8 +42,8 @@ class Symptom:
     phrases: tuple[str, ...]
     generic: bool = False
     """Counts only where no other symptom matches the same words."""
-    probe_status: Literal["crash", "wrong"] | None = None
-    """The probe's verdict that stands for it, where the probe heard no known message."""
+    wrong_values: bool = False
+    """A probe shows it as the verdict 'wrong', with no message."""
 
 
 @dataclass(frozen=True)

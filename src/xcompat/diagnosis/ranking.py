@@ -97,7 +97,7 @@ def _measured(
     results = [result for result in report.results if result.op.startswith(signature.ops)]
     broken = [result for result in results if result.status in BROKEN]
     for each in broken:
-        if not _symptoms_of(each.status, each.detail, each.stderr).isdisjoint(signature.symptoms):
+        if any(map(signature.symptoms.get, _symptoms_of(each.status, each.detail, each.stderr))):
             yield _OP_BROKEN, f"{each.op} on {each.route} {STATUS_WORDS[each.status]} on this machine"
             return
     if not broken and any(result.status == "ok" for result in results):
@@ -108,7 +108,7 @@ def _measured(
 def _symptoms_of(status: str, *messages: str) -> frozenset[str]:
     """Of a probe's result. An op that fails in another way says nothing about a cause."""
     heard = frozenset(hit.symptom for hit in find_hits(Page(messages)))
-    return heard or frozenset(each.id for each in knowledge().symptoms if each.probe_status == status)
+    return heard | {each.id for each in knowledge().symptoms if each.wrong_values and status == "wrong"}
 
 
 def _without_long_shots(candidates: list[Candidate]) -> list[Candidate]:
