@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from xcompat.diagnosis.echoes import GOT_PAST
+
 if TYPE_CHECKING:
     from xcompat.diagnosis import Diagnosis, Explanation
 
@@ -41,7 +43,7 @@ def print_diagnoses(console: Console, diagnoses: Sequence[Diagnosis], protected:
 def print_explanation(console: Console, explanation: Explanation) -> None:
     if not explanation.diagnoses:
         _line(console, "The log shows no GPU-stack problem that xcompat knows.", "bold")
-    print_diagnoses(console, explanation.diagnoses)
+    print_diagnoses(console, explanation.diagnoses, explanation.protected)
     if explanation.other_error:
         console.print()
         _line(console, "This error in the log is not a known fault of the GPU stack:")
@@ -49,7 +51,7 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
     if explanation.set_aside:
         console.print()
         _line(console, "These warnings did not cause it:")
-        print_diagnoses(console, explanation.set_aside)
+        print_diagnoses(console, explanation.set_aside, explanation.protected)
     if not explanation.diagnoses:
         console.print()
         _line(
@@ -70,7 +72,7 @@ def _print_in_full(console: Console, diagnosis: Diagnosis, protected: bool) -> N
     _line(console, f"  Fix: {diagnosis.fix}")
     if protected:
         if diagnosis.handled and diagnosis.severity == "fatal":
-            _line(console, "  This got past xcompat. `xcompat report --app FOLDER` helps to report it.")
+            _line(console, f"  {GOT_PAST} `xcompat report --app FOLDER` helps to report it.")
     elif diagnosis.handled:
         _line(console, "  xcompat.configure() handles this, and so does `xcompat run -- COMMAND`.")
     elif "`xcompat run" in diagnosis.fix:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import IO, cast
 
 from xcompat.detection.model import Environment
-from xcompat.diagnosis import advice, decoding, matching, prefilter, ranking
+from xcompat.diagnosis import advice, decoding, echoes, matching, prefilter, ranking
 from xcompat.diagnosis.context import Context, read_context
 from xcompat.diagnosis.knowledge import Severity, knowledge
 from xcompat.diagnosis.normalising import Page
@@ -44,6 +44,8 @@ class Explanation:
     """Warnings in a log that fails for a reason outside the GPU stack."""
     other_error: str | None = None
     """The log's last error, if no signature knows it."""
+    protected: bool = False
+    """The app failed under `xcompat run`, which is then left out of the fixes."""
 
 
 def explain(
@@ -96,6 +98,8 @@ def _examine(
     if not isinstance(environment, Environment | None) or not isinstance(report, Report | None):
         raise UsageError("`environment` takes what xcompat.detect() returns, and `report` what probe() does.")
     environment = environment or (report.environment if report else None)
+    protected = protected or echoes.shows_protection(page)
+    page = echoes.without_echoes(page)
     context = read_context(page, environment)
     hits = matching.find_hits(page)
     candidates = ranking.rank(hits, context.clues | matching.log_clues(page), context, environment, report)
@@ -103,7 +107,7 @@ def _examine(
     other = matching.last_other_error(page, [hit for hit in hits if hit.symptom in explained])
     diagnoses = tuple(_describe(candidates, page, context, protected))
     if other is None:
-        return Explanation(diagnoses)
+        return Explanation(diagnoses, protected=protected)
     place, words = other
     # Only a fatal fault, or a warning that came after the other error, can be what the user is after.
     if any(
@@ -111,8 +115,8 @@ def _examine(
         or (each.signature.severity == "warning" and each.hits[0].start > place)
         for each in candidates
     ):
-        return Explanation(diagnoses, other_error=printable(words))
-    return Explanation((), diagnoses, printable(words))
+        return Explanation(diagnoses, other_error=printable(words), protected=protected)
+    return Explanation((), diagnoses, printable(words), protected)
 
 
 def _evidence(hits: Iterable[matching.Hit], page: Page) -> tuple[str, ...]:

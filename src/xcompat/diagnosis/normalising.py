@@ -6,7 +6,7 @@ import bisect
 import html
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 # The escape character survives as itself, as a glyph or spelt out, and is sometimes dropped.
 _TERMINAL_CODE = re.compile(
@@ -70,12 +70,20 @@ class Page:
     """Cleaned lines, and their folded text in which phrases are searched."""
 
     def __init__(self, excerpts: Iterable[str]) -> None:
-        self.lines = [line for excerpt in excerpts for line in clean_lines(excerpt)]
+        self._index([line for excerpt in excerpts for line in clean_lines(excerpt)])
+
+    def _index(self, lines: list[str]) -> None:
+        self.lines = lines
         folded = [fold(line) for line in self.lines]
         self.folded = "".join(folded)
         self._starts = [0, *itertools.accumulate(map(len, folded))]
 
-    def _line_at(self, offset: int) -> int:
+    def without(self, numbers: Container[int]) -> Page:
+        page = Page(())
+        page._index([line for number, line in enumerate(self.lines) if number not in numbers])
+        return page
+
+    def line_at(self, offset: int) -> int:
         return bisect.bisect_right(self._starts, offset) - 1
 
     def start_of(self, line: int) -> int:
@@ -83,7 +91,7 @@ class Page:
 
     def is_mere_mention(self, offset: int) -> bool:
         """Code in a traceback names errors that did not happen, and xcompat quotes those that it got past."""
-        number = self._line_at(offset)
+        number = self.line_at(offset)
         line = self.lines[number][:400]
         # In a log without line breaks, a later error is on the same line.
         is_near_start = offset - self._starts[number] < _LONGEST_MENTION
@@ -91,10 +99,10 @@ class Page:
 
     def quote(self, start: int, end: int) -> list[str]:
         """The lines that hold folded[start:end]. A very long one is cut down to that part."""
-        last = self._line_at(end - 1)
+        last = self.line_at(end - 1)
         if self.lines[last].endswith(":") and last + 1 < len(self.lines):  # The reason is on the next line.
             last += 1
-        first = self._line_at(start)
+        first = self.line_at(start)
         if (
             first and "panicked at" in self.lines[first - 1][:100]
         ):  # Rust names the library on the line before.

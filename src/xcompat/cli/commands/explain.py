@@ -50,6 +50,7 @@ def explain(
 
     Without FILE, or with -, it reads standard input. --app implies --probe.
     """
+    from xcompat.cli import hints
     from xcompat.cli.diagnoses import print_explanation
     from xcompat.diagnosis import examine_stream
 
@@ -67,6 +68,8 @@ def explain(
         print_json(to_json(explanation))
     else:
         print_explanation(console(), explanation)
+        if probe and app is None:
+            say(hints.OWN_PYTHON)
 
 
 def register(app: typer.Typer) -> None:

@@ -25,7 +25,9 @@ def run(command: AppCommand = None) -> None:
         from xcompat.diagnosis.explaining import explain_run
 
         if diagnoses := explain_run(outcome.failure, outcome.protected):
-            print_diagnoses(console(stderr=True), diagnoses, protected=outcome.protected)
+            screen = console(stderr=True)
+            screen.print()
+            print_diagnoses(screen, diagnoses, protected=outcome.protected)
     if outcome.next_step:
         say(outcome.next_step)
     exit_as(outcome.code)
