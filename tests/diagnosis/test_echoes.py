@@ -16,6 +16,7 @@ from xcompat.diagnosis.explaining import explain_run
 WORDINGS = (Path(__file__).parent / "data" / "wordings.jsonl").read_text(encoding="utf-8")
 LOGS = [json.loads(line)["log"] for line in WORDINGS.splitlines()]
 CUDNN = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED\n"
+MIOPEN = "MIOpen Error: Cannot open database file:a.ukdb\n"
 
 
 def printed(log, protected=False):
@@ -37,9 +38,27 @@ def test_the_advice_in_a_log_changes_no_diagnosis(width):
     assert [log for log in LOGS if verdicts(with_advice(log)) != verdicts(log)] == []
 
 
-def test_what_follows_the_advice_still_counts():
-    later = "MIOpen Error: Cannot open database file:a.ukdb\n"
-    assert verdicts(CUDNN + printed(CUDNN) + later) == verdicts(CUDNN + later)
+@pytest.mark.parametrize("prefix", ["2025-01-02 10:11:12,123 - INFO - ", "comfyui  | ", "[10:11] ", "0: "])
+def test_a_prefix_on_each_line_does_not_hide_the_advice(prefix):
+    assert verdicts(textwrap.indent(CUDNN + printed(CUDNN), prefix)) == verdicts(prefix + CUDNN)
+
+
+def test_any_stretch_of_the_advice_changes_nothing_and_hides_no_other_error():
+    lines = printed(CUDNN).splitlines(keepends=True)
+    for cut in range(len(lines)):
+        head, tail = "".join(lines[:cut]), "".join(lines[cut:])
+        assert verdicts(CUDNN + head) == verdicts(tail + CUDNN) == verdicts(CUDNN)
+        assert verdicts(CUDNN + head + MIOPEN + tail)[0] == verdicts(CUDNN + MIOPEN)[0]
+
+
+@pytest.mark.parametrize("gap", range(0, 300, 29))
+def test_a_long_log_of_restarts(gap):
+    assert verdicts((CUDNN + printed(CUDNN) + "loading the model\n" * gap) * 300) == verdicts(CUDNN)
+
+
+def test_an_earlier_protected_run_says_nothing_about_a_later_error():
+    later = "RuntimeError: miopenStatusUnknownError\n"
+    assert "`xcompat run" in explain(CUDNN + printed(CUDNN, protected=True) + later)[0].fix
 
 
 def test_a_diagnosis_pasted_alone_is_read_by_the_error_that_it_quotes():

@@ -1,60 +1,71 @@
-"""xcompat's own diagnoses inside a saved log. They name ZLUDA, cards and errors that the log never showed."""
+"""xcompat's own diagnoses inside a saved log. They name ZLUDA, cards and errors that the log never showed.
+
+Only exact sentences are erased, so a cut, a prefix or another process's line costs no real error.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 
 from xcompat.diagnosis.advice import fix_for
 from xcompat.diagnosis.context import Context
-from xcompat.diagnosis.knowledge import Signature, knowledge
+from xcompat.diagnosis.knowledge import knowledge
 from xcompat.diagnosis.normalising import Page, fold
 
 GOT_PAST = "This got past xcompat."
-_MOST_LINES = 60
+_MOST_QUOTED_LINES = 30
 # In folded characters.
-_LONGEST_LABEL, _OPENING, _LOOK_BACK = 10, 12, 20_000
+_SHORTEST_SENTENCE, _LOOK_BACK = 16, 20_000
+
+_Span = tuple[int, int]
 
 
-def shows_protection(page: Page) -> bool:
-    return fold(GOT_PAST) in page.folded
+def got_past_xcompat(page: Page, offset: int) -> bool:
+    """Whether `xcompat run` said so after the error at this place."""
+    return page.folded.find(fold(GOT_PAST), offset) >= 0
 
 
 def without_echoes(page: Page) -> Page:
-    echoed = {number for each in knowledge().signatures for number in _echoed_lines(page, each)}
-    return page.without(echoed) if echoed else page
+    signatures = knowledge().signatures
+    headings = [span for each in signatures for span in _places(fold(each.title + each.id), page)]
+    if not headings and not any("Cause:" in line or "Fix:" in line for line in page.lines):
+        return page
+    reasons = "|".join(sorted(map(fold, knowledge().clue_words.values()), key=len, reverse=True))
+    return page.without(
+        [
+            *headings,
+            *(span for start, end in headings for span in _repeated_quotes(page, start, end)),
+            *(match.span() for match in re.finditer(f"whythisone(?:{reasons})+", page.folded)),
+            *(span for sentence in _sentences() for span in _places(sentence, page)),
+        ]
+    )
 
 
-def _echoed_lines(page: Page, signature: Signature) -> Iterator[int]:
-    heading, end = fold(signature.title + signature.id), 0
-    while (start := page.folded.find(heading, end)) >= 0:
-        end = start + len(heading)
-        first, body = page.line_at(start), page.line_at(end - 1) + 1
-        if start - page.start_of(first) > _LONGEST_LABEL:  # The log has lost its line breaks.
-            continue
-        yield from range(first, body)
-        numbers = range(body, min(body + _MOST_LINES, len(page.lines)))
-        fix = next((number for number in numbers if page.lines[number].startswith("Fix:")), None)
-        if fix is None:
-            continue
-        cause = next((number for number in range(body, fix) if page.lines[number].startswith("Cause:")), fix)
-        # A quoted error counts only where the error itself was cut off.
-        before = page.folded[max(start - _LOOK_BACK, 0) : start]
-        yield from (number for number in range(body, cause) if fold(page.lines[number]) in before)
-        yield from range(cause, fix + 1)
-        rest = range(fix + 1, numbers.stop)
-        yield from itertools.takewhile(functools.partial(_continues_fix, page, signature.id), rest)
+def _places(words: str, page: Page) -> Iterator[_Span]:
+    end = 0
+    while (start := page.folded.find(words, end)) >= 0:
+        end = start + len(words)
+        yield start, end
 
 
-def _continues_fix(page: Page, signature_id: str, number: int) -> bool:
-    """A console may have wrapped the fix, even at the end of a sentence."""
-    opening = fold(page.lines[number])[:_OPENING]
-    return not page.lines[number - 1].endswith(".") or opening in _wordings(signature_id)
+def _repeated_quotes(page: Page, start: int, end: int) -> Iterator[_Span]:
+    """The error quoted under a heading counts only where the error itself was cut off."""
+    before, first = page.folded[max(start - _LOOK_BACK, 0) : start], page.line_at(end - 1) + 1
+    for number in range(first, min(first + _MOST_QUOTED_LINES, len(page.lines))):
+        line = page.lines[number]
+        if line.startswith(("Cause:", "Fix:")) or fold(line) not in before:
+            return
+        yield page.start_of(number), page.start_of(number + 1)
 
 
 @functools.cache
-def _wordings(signature_id: str) -> str:
-    signature = next(each for each in knowledge().signatures if each.id == signature_id)
-    forms = itertools.product(knowledge().apps, ("linux", "windows"), (False, True))
-    return " ".join(fold(fix_for(signature, Context(app, os=os), protected)) for app, os, protected in forms)
+def _sentences() -> frozenset[str]:
+    known = knowledge()
+    forms = itertools.product(known.signatures, known.apps, ("linux", "windows"))
+    texts = {fix_for(signature, Context(app, os=os)) for signature, app, os in forms}
+    texts |= {signature.cause for signature in known.signatures}
+    sentences = (fold(each) for text in texts for each in (text, *text.split(". ")))
+    return frozenset(each for each in sentences if len(each) >= _SHORTEST_SENTENCE)

@@ -6,7 +6,7 @@ import bisect
 import html
 import itertools
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 # The escape character survives as itself, as a glyph or spelt out, and is sometimes dropped.
 _TERMINAL_CODE = re.compile(
@@ -78,9 +78,14 @@ class Page:
         self.folded = "".join(folded)
         self._starts = [0, *itertools.accumulate(map(len, folded))]
 
-    def without(self, numbers: Container[int]) -> Page:
+    def without(self, spans: Iterable[tuple[int, int]]) -> Page:
+        """With the letters and digits of these stretches of `folded` erased."""
+        erased = bytearray(len(self.folded))
+        for start, end in spans:
+            erased[start:end] = b"\1" * (end - start)
+        marks = (erased[start:end] for start, end in itertools.pairwise(self._starts))
         page = Page(())
-        page._index([line for number, line in enumerate(self.lines) if number not in numbers])
+        page._index(list(map(_erase, self.lines, marks)))
         return page
 
     def line_at(self, offset: int) -> int:
@@ -109,6 +114,13 @@ class Page:
             first -= 1
         numbers = range(first, last + 1)
         return [_around(self.lines[number], start - self._starts[number]) for number in numbers]
+
+
+def _erase(line: str, marks: bytearray) -> str:
+    if 1 not in marks:
+        return line
+    is_erased = iter(marks)
+    return re.sub("[A-Za-z0-9]", lambda match: "" if next(is_erased) else match[0], line)
 
 
 def _around(line: str, folded_offset: int, width: int = 400) -> str:

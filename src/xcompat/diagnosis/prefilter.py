@@ -104,12 +104,12 @@ class _Sieve:
 
 
 def _pieces(blocks: Iterable[str]) -> Iterator[str]:
-    """Short stretches that end at white space where there is some, which keeps escape codes whole."""
+    """Short stretches that end at a line break or a space, which keeps sentences and escape codes whole."""
     held = ""
     for block in blocks:
         text, start = held + block, 0
         while (end := start + PIECE_SIZE) <= len(text):
-            cut = text.rfind(" ", end - 200, end) + 1 or end
+            cut = text.rfind("\n", end - 500, end) + 1 or text.rfind(" ", end - 200, end) + 1 or end
             yield text[start:cut]
             start = cut
         held = text[start:]
