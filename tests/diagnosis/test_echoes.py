@@ -1,20 +1,18 @@
 """A log that holds xcompat's own diagnosis reads as it does without it."""
 
 import io
-import json
 import textwrap
-from pathlib import Path
 
 import pytest
 from rich.console import Console
+from support.logs import records
 
 from xcompat import explain
 from xcompat.cli.diagnoses import print_diagnoses
 from xcompat.diagnosis import examine_stream
 from xcompat.diagnosis.explaining import explain_run
 
-WORDINGS = (Path(__file__).parent / "data" / "wordings.jsonl").read_text(encoding="utf-8")
-LOGS = [json.loads(line)["log"] for line in WORDINGS.splitlines()]
+LOGS = [record["log"] for record in records("wordings")]
 CUDNN = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED\n"
 MIOPEN = "MIOpen Error: Cannot open database file:a.ukdb\n"
 

@@ -10,6 +10,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from xcompat.diagnosis import phrases
 from xcompat.diagnosis.advice import fix_for
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import knowledge
@@ -29,8 +30,8 @@ def got_past_xcompat(page: Page, offset: int) -> bool:
 
 
 def without_echoes(page: Page) -> Page:
-    signatures = knowledge().signatures
-    headings = [span for each in signatures for span in _places(fold(each.title + each.id), page)]
+    titles = tuple(fold(each.title + each.id) for each in knowledge().signatures)
+    headings = list(phrases.spans(titles, page.folded))
     if not headings and not any("Cause:" in line or "Fix:" in line for line in page.lines):
         return page
     reasons = "|".join(sorted(map(fold, knowledge().clue_words.values()), key=len, reverse=True))
@@ -39,16 +40,9 @@ def without_echoes(page: Page) -> Page:
             *headings,
             *(span for start, end in headings for span in _repeated_quotes(page, start, end)),
             *(match.span() for match in re.finditer(f"whythisone(?:{reasons})+", page.folded)),
-            *(span for sentence in _sentences() for span in _places(sentence, page)),
+            *phrases.spans(_sentences(), page.folded),
         ]
     )
-
-
-def _places(words: str, page: Page) -> Iterator[_Span]:
-    end = 0
-    while (start := page.folded.find(words, end)) >= 0:
-        end = start + len(words)
-        yield start, end
 
 
 def _repeated_quotes(page: Page, start: int, end: int) -> Iterator[_Span]:
@@ -62,10 +56,10 @@ def _repeated_quotes(page: Page, start: int, end: int) -> Iterator[_Span]:
 
 
 @functools.cache
-def _sentences() -> frozenset[str]:
+def _sentences() -> tuple[str, ...]:
     known = knowledge()
     forms = itertools.product(known.signatures, known.apps, ("linux", "windows"))
     texts = {fix_for(signature, Context(app, os=os)) for signature, app, os in forms}
     texts |= {signature.cause for signature in known.signatures}
     sentences = (fold(each) for text in texts for each in (text, *text.split(". ")))
-    return frozenset(each for each in sentences if len(each) >= _SHORTEST_SENTENCE)
+    return tuple({each for each in sentences if len(each) >= _SHORTEST_SENTENCE})

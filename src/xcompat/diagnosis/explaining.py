@@ -57,9 +57,7 @@ def explain(
     if not isinstance(text, str):
         raise UsageError(f"explain() takes a log's text or bytes, not {type(text).__name__}. Read it first.")
     decoding.check_size(len(text))
-    size = decoding.BLOCK_SIZE
-    blocks = (text[start : start + size].replace("\0", "") for start in range(0, len(text), size))
-    return list(_examine(_read(blocks), environment, report).diagnoses)
+    return list(_examine(_read_text(text), environment, report).diagnoses)
 
 
 def explain_stream(
@@ -83,7 +81,12 @@ def examine_stream(stream: IO[bytes], probe: Callable[[], Report] | None = None)
 
 def explain_run(output: str, protected: bool) -> list[Diagnosis]:
     """For the end of an app's output under `xcompat run`. `protected` says that xcompat reached its Python."""
-    return list(_examine(_read([output.replace("\0", "")]), None, None, protected).diagnoses)
+    return list(_examine(_read_text(output), None, None, protected).diagnoses)
+
+
+def _read_text(text: str) -> Page:
+    size = decoding.BLOCK_SIZE
+    return _read(text[start : start + size].replace("\0", "") for start in range(0, len(text), size))
 
 
 def _read(blocks: Iterable[str]) -> Page:
