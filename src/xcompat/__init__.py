@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from xcompat.detection import detect
     from xcompat.diagnosis import explain
     from xcompat.errors import XcompatError, XcompatWarning
+    from xcompat.pipeline.configure import configure
+    from xcompat.pipeline.probe import probe
     from xcompat.policy.decide import decide
-    from xcompat.startup import configure
-    from xcompat.survey import probe
 
 __version__ = "0.1.0"
 __all__ = ["XcompatError", "XcompatWarning", "configure", "decide", "detect", "explain", "probe"]
@@ -22,11 +22,11 @@ __all__ = ["XcompatError", "XcompatWarning", "configure", "decide", "detect", "e
 _HOMES = {
     "XcompatError": "errors",
     "XcompatWarning": "errors",
-    "configure": "startup",
+    "configure": "pipeline.configure",
     "decide": "policy.decide",
     "detect": "detection",
     "explain": "diagnosis",
-    "probe": "survey",
+    "probe": "pipeline.probe",
 }
 
 

@@ -12,11 +12,10 @@ from support.processes import command, linux_only, script
 from support.reports import CPU, report
 
 import xcompat
-from xcompat import storage
 from xcompat.policy.model import Policy
-from xcompat.probing import cache
 from xcompat.probing.results import Report
 from xcompat.records import from_json
+from xcompat.store import cache, reports
 
 PROBE = [sys.executable, "-m", "xcompat", "probe"]
 
@@ -27,8 +26,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def store(planted):
-    stack = script("from xcompat.probing.cache import stack_key; print(stack_key())")
-    cache.store(cache.report_name(stack, None), planted)
+    stack = script("from xcompat.store.reports import stack_key; print(stack_key())")
+    reports.store(reports.report_name(stack, None), planted)
 
 
 @pytest.mark.parametrize(
@@ -82,13 +81,13 @@ def test_a_torch_that_cannot_be_imported_gives_the_finding_and_its_fix(tmp_path,
     finding = next(each for each in body["environment"]["findings"] if each["id"] == "torch-import-fails")
     assert (done.returncode, body["results"]) == (1, []) and cause in finding["problem"]
     assert finding["fix"] in body["error"] and body["error"] in done.stderr and "Traceback" not in done.stderr
-    assert not storage.files(cache.FOLDER)
+    assert not cache.files(reports.FOLDER)
 
 
 def test_disabled_it_tests_nothing_and_says_so():
     done = command("probe", "--json", env=os.environ | {"XCOMPAT_DISABLE": "1"})
     assert (done.returncode, json.loads(done.stdout)["results"]) == (0, [])
-    assert "XCOMPAT_DISABLE" in done.stderr and not storage.cache_dirs()[0].exists()
+    assert "XCOMPAT_DISABLE" in done.stderr and not cache.cache_dirs()[0].exists()
 
 
 def _in_a_terminal(**variables):

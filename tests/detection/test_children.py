@@ -6,7 +6,7 @@ import sys
 
 from support import rigs
 
-from xcompat.children.exits import describe_exit, is_native_crash
+from xcompat.process.exits import describe_exit, is_native_crash
 
 ENTRY = """
 import importlib.util, xcompat
@@ -17,7 +17,7 @@ def serve(channel):
 APP = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from xcompat.children.process import Child
+from xcompat.process.child import Child
 del sys.path[0]
 with Child("entry") as child:
     print(*child.receive(60)["said"])

@@ -22,8 +22,8 @@ def serve(channel):
 """
 START = """
 import ctypes, json, os, subprocess, sys
-from xcompat.children.exits import describe_exit
-from xcompat.children.process import Child
+from xcompat.process.exits import describe_exit
+from xcompat.process.child import Child
 
 def start(order):
     child = Child("entry")

@@ -69,7 +69,7 @@ def test_an_empty_log_is_pointed_out():
 
 def test_probe_ranks_by_the_machine(monkeypatch):
     stand_in = Report(Environment("zluda", "windows", "3.11"), ())
-    monkeypatch.setattr("xcompat.survey.probe", lambda progress: stand_in)
+    monkeypatch.setattr("xcompat.pipeline.probe.probe", lambda progress: stand_in)
     log = "GET was unable to find an engine to execute this computation"
     done = CliRunner().invoke(build_app(), ["explain", "--json", "--probe"], input=log)
     assert json.loads(done.stdout)["diagnoses"][0]["id"] == "zluda-cudnn"

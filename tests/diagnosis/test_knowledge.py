@@ -7,12 +7,12 @@ import pytest
 from support.logs import ids
 
 from xcompat import failures, fixes
-from xcompat.catalog import OPS
 from xcompat.diagnosis import manual
 from xcompat.diagnosis.advice import fix_for
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Symptom, knowledge
 from xcompat.diagnosis.phrases import literals
+from xcompat.ops import OPS
 from xcompat.policy.quirks import quirks
 from xcompat.probing.repairs import candidates
 

@@ -10,8 +10,8 @@ from support.faults import CONV, Fault, broken
 from support.launching import make_venv, python_with_only_torch, site_of, write, xcompat
 
 from xcompat.errors import UsageError
-from xcompat.launchers import app_variables
 from xcompat.launchers.targets import Target, find
+from xcompat.store import app_variables
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links, shells and exit codes")
 PYTHON = "python.exe" if sys.platform == "win32" else "python"

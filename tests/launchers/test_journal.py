@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.launching import run, write
 
-from xcompat.launchers import deaths
-from xcompat.launchers.deaths import parse
-from xcompat.launchers.lending import BOOT_FILE, LENT, offer
 from xcompat.launchers.running import launch
+from xcompat.learning import deaths
+from xcompat.learning.deaths import parse
+from xcompat.process.dependencies import BOOT_FILE, LENT, offer
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or fork")
 APP = f"""

@@ -36,7 +36,9 @@ def test_configure_waits_for_a_real_import_and_runs_in_children(python, capfd):
     assert launch([str(python), "-c", code]).code == 0
     out, err = capfd.readouterr()
     ours = ["xcompat.importing", "xcompat.launchers", "xcompat.launchers.arming"]
-    assert out.strip() == str(sorted([*ours, "xcompat.learning", "xcompat.startup"]))  # Two are stand-ins.
+    assert out.strip() == str(
+        sorted([*ours, "xcompat.learning.replay", "xcompat.pipeline.configure"])
+    )  # Two are stand-ins.
     assert err.splitlines() == ["xcompat: configured before torch"]
 
 

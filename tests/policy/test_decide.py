@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support.reports import CPU, NVIDIA, RADEON, report, results
 
 from xcompat import decide
-from xcompat.catalog import DTYPES, OPS, ROUTE_WORDS
-from xcompat.outcome import Outcome
+from xcompat.ops import DTYPES, OPS, ROUTE_WORDS
+from xcompat.pipeline.assessment import Assessment
 from xcompat.policy import decide as deciding
 from xcompat.policy import wording
 from xcompat.policy.model import Decision, Policy
@@ -72,7 +72,7 @@ def test_a_slow_route_is_better_than_none():
 @pytest.mark.parametrize(("status", "stranded"), [("crash", True), ("inconclusive", False)])
 def test_an_op_without_a_route_that_was_seen_to_work_is_no_success(status, stranded):
     found = report({"fft": status})
-    outcome = Outcome(found, decide(found))
+    outcome = Assessment(found, decide(found))
     assert not outcome.works and bool(outcome.policy.stranded) == stranded
 
 

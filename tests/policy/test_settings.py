@@ -60,7 +60,7 @@ def test_reads_the_same_however_it_was_saved(form):
 
 
 def test_the_nearest_file_wins(monkeypatch):
-    monkeypatch.setattr("xcompat.policy.settings_file.user_folder", lambda kind: Path("user"))
+    monkeypatch.setattr("xcompat.store.settings_file.user_folder", lambda kind: Path("user"))
     Path("user").mkdir()
     assert load() == Settings()
     for name, route in {"user/xcompat.ini": "cpu", "xcompat.ini.txt": "math", "xcompat.ini": "flash"}.items():

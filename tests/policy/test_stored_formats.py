@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from xcompat import decide, learning, storage
+from xcompat import decide
 from xcompat.errors import UsageError
-from xcompat.policy import settings, stored
-from xcompat.probing import cache
+from xcompat.learning import replay
+from xcompat.policy import settings
+from xcompat.store import cache, reports
+from xcompat.store import routes as stored
 
 FILES = Path(__file__).with_name("schema1")
 PLACES = {
@@ -24,14 +26,14 @@ PLACES = {
 
 def install(edit=lambda body: body):
     for name, place in PLACES.items():
-        storage.store(*place.split("/"), edit(json.loads((FILES / f"{name}.json").read_bytes())))
+        cache.store(*place.split("/"), edit(json.loads((FILES / f"{name}.json").read_bytes())))
 
 
 @pytest.mark.parametrize("edit", [lambda body: body, lambda body: body | {"from a later release": 1}])
 def test_schema_1_still_gives_the_same_policy(edit):
     install(edit)
     policy = decide(
-        cache.load("stack.json"), settings.load(FILES / "xcompat.ini"), stored.decisions_for("stack")
+        reports.load("stack.json"), settings.load(FILES / "xcompat.ini"), stored.decisions_for("stack")
     )
     assert {(each.source, each.op, each.routes[0]) for each in policy.decisions} == {
         ("probe", "conv_transpose2d", "forward_conv"),
@@ -60,11 +62,11 @@ def test_stored_decisions_still_name_their_calls():
 )
 def test_foreign_files_are_passed_over(edit):
     install(edit)
-    assert cache.load("stack.json") is None and stored.decisions_for("stack") == ()
+    assert reports.load("stack.json") is None and stored.decisions_for("stack") == ()
 
 
 def test_a_learned_route_is_forgotten_by_its_id():
     install()
     with pytest.raises(UsageError, match="no learned route"):
-        learning.forget("0a1b")
-    assert len(learning.forget("0a1b2c3d")) == 1 and learning.learned_rules() == []
+        replay.forget("0a1b")
+    assert len(replay.forget("0a1b2c3d")) == 1 and replay.learned_rules() == []

@@ -12,12 +12,12 @@ from support.processes import command, linux_only, script
 from support.reports import CPU, NVIDIA, plant, report
 
 import xcompat
-from xcompat import examination, storage
 from xcompat.detection import system
-from xcompat.probing import cache
+from xcompat.pipeline import probe_run
+from xcompat.store import cache, reports
 from xcompat.variables import set_variables, users_environment
 
-KEY = "from xcompat.probing.cache import stack_key\nprint(stack_key())\n"
+KEY = "from xcompat.store.reports import stack_key\nprint(stack_key())\n"
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def probes(monkeypatch):
         started.append(earlier)
         return report(devices=(CPU,), full=self._full, seconds=len(started))
 
-    monkeypatch.setattr(examination.Examination, "run", run)
+    monkeypatch.setattr(probe_run.ProbeRun, "run", run)
     return started
 
 
@@ -54,9 +54,9 @@ def site(tmp_path, monkeypatch):
     ],
 )
 def test_a_relevant_variable_changes_the_key(monkeypatch, name):
-    before = cache.stack_key()
+    before = reports.stack_key()
     monkeypatch.setenv(name, "7")
-    assert cache.stack_key() != before
+    assert reports.stack_key() != before
 
 
 @pytest.mark.parametrize(
@@ -69,24 +69,24 @@ def test_a_relevant_variable_changes_the_key(monkeypatch, name):
     ],
 )
 def test_another_build_or_library_changes_the_key(site, file):
-    before = cache.stack_key()
+    before = reports.stack_key()
     (site / file).write_text("__version__ = '2.8.0+another'\n")
-    assert cache.stack_key() != before
+    assert reports.stack_key() != before
 
 
 @pytest.mark.parametrize(
     ("reading", "value"), [("driver_versions", ("999.1", None)), ("adapters", ["a new card"])]
 )
 def test_another_driver_or_card_changes_the_key(monkeypatch, reading, value):
-    before = cache.stack_key()
+    before = reports.stack_key()
     monkeypatch.setattr(system, reading, lambda root: value)
-    assert cache.stack_key() != before
+    assert reports.stack_key() != before
 
 
 @pytest.mark.parametrize("name", ["PROBE_VERSION", "__version__"])
 def test_another_version_of_the_probe_probes_again(monkeypatch, probes, name):
     xcompat.probe()
-    monkeypatch.setattr(cache, name, "another")
+    monkeypatch.setattr(reports, name, "another")
     xcompat.probe()
     assert len(probes) == 2
 
@@ -99,27 +99,27 @@ def test_another_version_of_the_probe_probes_again(monkeypatch, probes, name):
 def test_an_injected_file_changes_the_key_when_it_changes(tmp_path, monkeypatch, variable, file):
     monkeypatch.setenv(variable, str(tmp_path / file if variable == "LD_PRELOAD" else tmp_path))
     (tmp_path / file).write_text("old")
-    before = cache.stack_key()
+    before = reports.stack_key()
     (tmp_path / file).write_text("newer")
-    assert cache.stack_key() != before
+    assert reports.stack_key() != before
 
 
 def test_a_preload_is_steered_by_the_variables_that_it_names(tmp_path, monkeypatch):
     (tmp_path / "shim.so").write_bytes(b"\0BREAK_THIS\0LOCAL_RANK\0PWD\0")
     monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "shim.so"))
-    before = cache.stack_key()
+    before = reports.stack_key()
     monkeypatch.setenv("LOCAL_RANK", "3")
     monkeypatch.setenv("PWD", "/elsewhere")
-    assert cache.stack_key() == before
+    assert reports.stack_key() == before
     monkeypatch.setenv("BREAK_THIS", "12")
-    assert cache.stack_key() != before
+    assert reports.stack_key() != before
 
 
 def test_ranks_folders_and_our_own_repairs_leave_the_key_alone(tmp_path, monkeypatch):
-    before, environment = cache.stack_key(), users_environment()
+    before, environment = reports.stack_key(), users_environment()
     restore = set_variables({"HSA_OVERRIDE_GFX_VERSION": "10.3.0", "MIOPEN_USER_DB_PATH": "C:\\a;b"})
     try:
-        assert users_environment() == environment and cache.stack_key() == before
+        assert users_environment() == environment and reports.stack_key() == before
     finally:
         restore()
     for name in (
@@ -134,7 +134,7 @@ def test_ranks_folders_and_our_own_repairs_leave_the_key_alone(tmp_path, monkeyp
     (tmp_path / "sitecustomize.py").write_text("# Python never loads one from the script's folder.")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    assert cache.stack_key() == before
+    assert reports.stack_key() == before
 
 
 def test_importing_torch_and_xcompat_run_leave_the_key_alone(tmp_path, monkeypatch):
@@ -175,7 +175,7 @@ def test_an_open_report_is_resumed(probes, open_ended):
     [(5, 5, False), (5, 2, False), (5, None, False), (5, 60, True), (0.3, None, True)],
 )
 def test_a_hang_is_tested_again_for_someone_who_will_wait_longer(probes, waited, asked, again):
-    cache.store(cache.report_name(cache.stack_key(), None), report({"fft": "hang"}, (CPU,)), waited)
+    reports.store(reports.report_name(reports.stack_key(), None), report({"fft": "hang"}, (CPU,)), waited)
     xcompat.probe(timeout=asked)
     assert len(probes) == again
     assert all(result.status == "ok" for earlier in probes for result in earlier.results)
@@ -197,7 +197,7 @@ def test_a_hang_is_tested_again_for_someone_who_will_wait_longer(probes, waited,
 )
 def test_a_torn_or_foreign_file_is_probed_again(probes, damage):
     xcompat.probe()
-    (file,) = storage.files(cache.FOLDER)
+    (file,) = cache.files(reports.FOLDER)
     file.write_text(damage(file.read_text()))
     assert xcompat.probe() == xcompat.probe()
     assert probes == [None, None]
@@ -205,23 +205,23 @@ def test_a_torn_or_foreign_file_is_probed_again(probes, damage):
 
 def test_a_reader_never_sees_half_a_file():
     values = [{"text": letter * 200_000} for letter in "ab"]
-    storage.store("race", "x.json", values[0])
+    cache.store("race", "x.json", values[0])
     writers = [
-        threading.Thread(target=lambda each=each: [storage.store("race", "x.json", each) for _ in range(60)])
+        threading.Thread(target=lambda each=each: [cache.store("race", "x.json", each) for _ in range(60)])
         for each in values
     ]
     for writer in writers:
         writer.start()
     while any(writer.is_alive() for writer in writers):
-        assert storage.load("race", "x.json") in values
-    assert os.listdir(storage.cache_dirs()[0] / "race") == ["x.json"]
+        assert cache.load("race", "x.json") in values
+    assert os.listdir(cache.cache_dirs()[0] / "race") == ["x.json"]
 
 
 def test_old_reports_are_dropped():
     small = replace(report(devices=(CPU,)), results=(), finished=False)
-    for number in range(cache.KEPT_FILES + 3):
-        cache.store(f"{number}.json", small)
-    assert len(storage.files(cache.FOLDER)) == cache.KEPT_FILES
+    for number in range(reports.KEPT_FILES + 3):
+        reports.store(f"{number}.json", small)
+    assert len(cache.files(reports.FOLDER)) == reports.KEPT_FILES
 
 
 @linux_only
@@ -248,7 +248,7 @@ def test_with_nowhere_to_write_the_probe_still_answers(tmp_path, monkeypatch, pr
 
 def test_the_cache_folder_may_be_quoted_as_cmd_leaves_it(tmp_path, monkeypatch):
     monkeypatch.setenv("XCOMPAT_CACHE_DIR", f'"{tmp_path / "my caché"}" ')
-    assert storage.cache_dirs() == [tmp_path / "my caché"]
+    assert cache.cache_dirs() == [tmp_path / "my caché"]
 
 
 @linux_only
@@ -258,20 +258,20 @@ def test_the_users_folders_are_where_platformdirs_puts_them(monkeypatch, value):
 
     monkeypatch.setenv("XDG_CACHE_HOME", value)
     monkeypatch.setenv("XDG_CONFIG_HOME", value)
-    assert storage.user_folder("cache") == Path(platformdirs.user_cache_dir("xcompat"))
-    assert storage.user_folder("config") == Path(platformdirs.user_config_dir("xcompat"))
+    assert cache.user_folder("cache") == Path(platformdirs.user_cache_dir("xcompat"))
+    assert cache.user_folder("config") == Path(platformdirs.user_config_dir("xcompat"))
 
 
 def test_those_who_waited_take_the_result_even_if_it_is_open_or_they_asked_for_a_refresh(monkeypatch):
-    name, waiting, found = cache.report_name(cache.stack_key(), None), threading.Event(), []
+    name, waiting, found = reports.report_name(reports.stack_key(), None), threading.Event(), []
 
     class Listener(xcompat.progress.Progress):
         def step(self, *_):
             waiting.set()
 
-    monkeypatch.setattr(examination.Examination, "run", lambda *_: report(devices=(CPU,)))
+    monkeypatch.setattr(probe_run.ProbeRun, "run", lambda *_: report(devices=(CPU,)))
     rank = threading.Thread(target=lambda: found.append(xcompat.probe(refresh=True, progress=Listener())))
-    with cache.turn(name, lambda: None):
+    with reports.turn(name, lambda: None):
         rank.start()
         assert waiting.wait(30)
         plant(theirs := report({"fft": "inconclusive"}, (CPU,)))

@@ -7,7 +7,7 @@ import pytest
 from support.reports import NVIDIA, report
 
 from xcompat import decide
-from xcompat.checking import checked
+from xcompat.pipeline.policy_check import checked
 
 TWIN = replace(NVIDIA, id="cuda:1")
 

@@ -5,7 +5,7 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xcompat.children.output import Output
+from xcompat.process.output import Output
 
 TOKEN = "@xc0123456789abcdef"
 

@@ -250,15 +250,15 @@ def test_ctrl_c_keeps_the_verdicts_and_passing_trouble_is_never_stored_as_a_faul
 def test_a_call_that_fails_only_at_the_apps_size_is_learned_and_forgotten(tmp_path):
     environment = stack(tmp_path, Fault(CONV, "abort", shape=(2, 8, 20, 20)))
     learn = """
-        from xcompat import learning
-        from xcompat.probing.cases.convolution import conv_call
+        from xcompat.learning import replay
+        from xcompat.ops.convolution.cases import conv_call
         for size in (21, 20):
             call = conv_call("conv2d", "float32", (2, 8, size, size), 32, 3, stride=2, padding=1)
-            print(learning.learn(call).message)
+            print(replay.learn(call).message)
     """
     harmless, fatal = script(learn, env=environment).splitlines()
     assert "works alone on oneDNN" in harmless and "oneDNN crashes" in fatal
-    forget = "from xcompat import configure, learning; print(len(learning.forget()), configure().decisions)"
+    forget = "from xcompat import configure, learning; print(len(replay.forget()), configure().decisions)"
     app = protected(environment)
     assert app["error"] < RIGHT and "learned route" in app["policy"]
     assert script(forget, env=environment) == "1 ()"

@@ -3,7 +3,7 @@
 import pytest
 from support.reports import NVIDIA
 
-from xcompat.catalog import DTYPES, OPS
+from xcompat.ops import DTYPES, OPS
 from xcompat.probing import slowness
 from xcompat.probing.results import Descriptor, Result
 from xcompat.probing.sweep import DeviceSweep

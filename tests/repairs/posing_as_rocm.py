@@ -10,7 +10,7 @@ import os
 import runpy
 from pathlib import Path
 
-from xcompat.children.inside import Channel
+from xcompat.process.channel import Channel
 
 _NAMES = {'"cuda:0"': '"cpu"', '"miopen"': '"onednn"', '"rocm"': '"cpu"'}
 _CARD = {"name": "Stand-in Radeon", "runtime": "rocm", "id": "cuda:0", "architecture": "gfx1030"}

@@ -12,15 +12,15 @@ from support.faults import CONV, FLASH, Fault
 from support.faults import broken as broken_stack
 from support.scripts import outcomes
 
-from xcompat.catalog import DTYPES, OPS, routes_of
 from xcompat.detection.model import Device
+from xcompat.ops import DTYPES, OPS, routes_of
 from xcompat.probing import slowness
 from xcompat.probing.cases import cases_for
 from xcompat.probing.results import Report, Result
+from xcompat.probing.worker.prepared_call import PreparedCall
 from xcompat.records import from_json
 from xcompat.reporting import scripts
 from xcompat.reporting.reproducers import reproducers
-from xcompat.worker.trial import Trial
 
 CPU, GPU = Device("CPU", "cpu", "cpu"), Device("A card", "cuda", "cuda:0")
 RUNNABLE = [op for op in OPS if op != "nms" or importlib.util.find_spec("torchvision")]
@@ -40,7 +40,7 @@ def script(op, status, route=None, dtype="float32", device=CPU, **fields):
 
 
 def is_offered(call, route):
-    trial = Trial(call)
+    trial = PreparedCall(call)
     return trial.operation.offers(route, trial.args)
 
 
@@ -64,7 +64,7 @@ def test_every_script_passes_on_a_healthy_cpu(op, capsys, restored_flags):
                     exec(script(op, "wrong", route, dtype, case=name).replace("range(10)", "range(1)"), scope)
                     ran += 1
                     made = {(x.shape, x.stride(), x.dtype) for x in scope["inputs"].values()}
-                    probed = Trial(call)._tensors
+                    probed = PreparedCall(call)._tensors
                     assert made == {
                         (x.shape, x.stride(), x.dtype) for key, x in probed.items() if "params" not in key
                     }

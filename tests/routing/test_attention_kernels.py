@@ -11,14 +11,14 @@ from support.operands import materialised
 from support.policies import installed, randn, rerouted
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from xcompat.ops import private
+from xcompat.ops.attention import kernels
+from xcompat.ops.attention.guards import GUARDS
+from xcompat.ops.attention.kernels import Attention
 from xcompat.probing.cases.witnesses import WITNESSES
-from xcompat.routing import private
-from xcompat.routing.kernels import attention as kernels
-from xcompat.routing.kernels.attention import Attention
+from xcompat.probing.worker.references import right_answer
 from xcompat.routing.ops import FAMILIES, operation_for
-from xcompat.routing.ops.attention_guards import GUARDS
 from xcompat.search import attention as drawn
-from xcompat.worker.references import right_answer
 
 OPERATION = operation_for("aten::scaled_dot_product_attention", "cpu")
 

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from support.policies import randn
 from torch._subclasses import FakeTensorMode
 
-from xcompat.routing.kernels import conv as kernels
-from xcompat.routing.kernels.conv import Conv
-from xcompat.routing.kernels.conv_matmul import conv_as_matmul
-from xcompat.routing.kernels.conv_phases import transposed_as_forward
-from xcompat.routing.kernels.conv_tiles import in_tiles
+from xcompat.ops.convolution import kernels
+from xcompat.ops.convolution.as_matmul import conv_as_matmul
+from xcompat.ops.convolution.kernels import Conv
+from xcompat.ops.convolution.operation import Gradients
+from xcompat.ops.convolution.phases import transposed_as_forward
+from xcompat.ops.convolution.tiles import in_tiles
+from xcompat.probing.worker.references import right_answer
 from xcompat.routing.ops import operation_for
-from xcompat.routing.ops.convolution import Gradients
-from xcompat.worker.references import right_answer
 
 
 def stock(conv):

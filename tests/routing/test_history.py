@@ -9,8 +9,9 @@ from support.faults import CONV, FLASH
 from support.policies import installed, needs_wrapping, randn, rerouted, spied
 from torch import nn
 
-from xcompat.routing import private
-from xcompat.routing.ops import convolution, norms
+from xcompat.ops import private
+from xcompat.ops.convolution import operation as convolution
+from xcompat.ops.norms import operation as norms
 
 pytestmark = needs_wrapping
 both_ways = pytest.mark.parametrize("light", [False, True], ids=["dispatcher", "lanes"])

@@ -15,9 +15,9 @@ from torch.utils import checkpoint
 
 from xcompat import XcompatWarning
 from xcompat.calls import Watch
+from xcompat.ops import private
+from xcompat.ops.convolution import operation as convolution
 from xcompat.policy.model import Flag
-from xcompat.routing import private
-from xcompat.routing.ops import convolution
 from xcompat.routing.router import Router
 
 pytestmark = needs_wrapping

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from support.policies import installed, needs_wrapping, randn, rerouted, spied
 from torch import nn
 
+from xcompat.ops.operation import tensors_in
+from xcompat.ops.rnn import operation as rnn
+from xcompat.ops.sampling import operation as sampling
 from xcompat.policy.quirks import quirks
 from xcompat.probing.cases.witnesses import WITNESSES
-from xcompat.routing.operation import tensors_in
-from xcompat.routing.ops import FAMILIES, operation_for, rnn, sampling
+from xcompat.routing.ops import FAMILIES, operation_for
 
 
 @st.composite

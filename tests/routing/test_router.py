@@ -15,10 +15,10 @@ from torch import nn
 from torch.nn.functional import scaled_dot_product_attention as imported_earlier
 
 from xcompat.calls import Watch
+from xcompat.ops import private
 from xcompat.policy.model import Decision, Flag, Policy, Repair
 from xcompat.policy.quirks import quirks
 from xcompat.probing.setups import Setup
-from xcompat.routing import private
 from xcompat.routing.install import Installation
 from xcompat.routing.ops import FAMILIES
 from xcompat.routing.rules import Rules

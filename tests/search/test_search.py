@@ -9,15 +9,15 @@ import pytest
 from support.faults import CONV, Fault, broken
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.probing.cases.building import with_gradients
-from xcompat.probing.cases.convolution import conv_call
+from xcompat.ops.cases import with_gradients
+from xcompat.ops.convolution.cases import conv_call
 from xcompat.probing.cases.neighbours import batch_norm_call
 from xcompat.probing.cases.witnesses import WITNESSES, repeated, slack_for
 from xcompat.probing.tolerances import tolerance
+from xcompat.probing.worker import case
 from xcompat.records import from_json, to_json
 from xcompat.search.edges import with_output_gradient
 from xcompat.search.running import FAMILIES, drawn
-from xcompat.worker.tasks import case
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -12,13 +12,16 @@ import torch
 from support.reports import CPU, plant, report, results
 
 import xcompat
-from xcompat import XcompatWarning, configure, examination, outcome, startup, storage
-from xcompat.children import process
-from xcompat.policy import stored
+from xcompat import XcompatWarning, configure
+from xcompat.pipeline import assessment, probe_run
+from xcompat.pipeline import configure as startup
 from xcompat.policy.model import Decision
-from xcompat.probing.cache import stack_key
 from xcompat.probing.results import Sweep, Trial
 from xcompat.probing.setups import Setup
+from xcompat.process import child
+from xcompat.store import cache
+from xcompat.store import routes as stored
+from xcompat.store.reports import stack_key
 
 BROKEN_ONEDNN = report({"* onednn": "crash", "* *_conv": "unsupported"}, (CPU,))
 
@@ -27,7 +30,7 @@ BROKEN_ONEDNN = report({"* onednn": "crash", "* *_conv": "unsupported"}, (CPU,))
 def _planted(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     plant(BROKEN_ONEDNN)
-    monkeypatch.setattr(process.Child, "__init__", lambda *_: pytest.fail("a child was started"))
+    monkeypatch.setattr(child.Child, "__init__", lambda *_: pytest.fail("a child was started"))
     yield
     for configuration, *_ in list(startup._active):
         configuration.undo()
@@ -38,7 +41,7 @@ def failing_probe(monkeypatch):
     def fail(*_):
         raise xcompat.XcompatError("no luck")
 
-    monkeypatch.setattr(examination.Examination, "run", fail)
+    monkeypatch.setattr(probe_run.ProbeRun, "run", fail)
 
 
 def restart(**arguments):
@@ -73,7 +76,7 @@ def test_new_arguments_replace_the_policy_and_a_bare_call_keeps_it():
 
 def test_a_later_start_recalls_the_same_plan_without_deciding(monkeypatch):
     first = restart()
-    monkeypatch.setattr(outcome, "resolve", None)
+    monkeypatch.setattr(assessment, "resolve", None)
     second = restart()
     assert (second.policy, second.report, str(second)) == (first.policy, BROKEN_ONEDNN, str(first))
 
@@ -106,7 +109,7 @@ def test_tuned_choices_can_be_left_out():
 )
 def test_a_damaged_plan_is_made_again(damage):
     before = restart().policy
-    (file,) = storage.files("plans")
+    (file,) = cache.files("plans")
     file.write_text(damage(file.read_text()))
     assert restart().policy == before
 
@@ -141,7 +144,7 @@ def test_with_one_repair_forbidden_the_others_come_from_a_probe_without_it(monke
     plant(repaired_by("gfx-override", "hipblaslt-off"))
     searches = []
     monkeypatch.setattr(
-        examination.Examination,
+        probe_run.ProbeRun,
         "run",
         lambda _, earlier, without: searches.append(without) or repaired_by("hipblaslt-off"),
     )
@@ -179,7 +182,7 @@ def test_an_app_on_another_kind_of_device_goes_on():
 
 
 def test_a_failure_warns_unless_strict(failing_probe):
-    shutil.rmtree(storage.cache_dirs()[0])
+    shutil.rmtree(cache.cache_dirs()[0])
     with pytest.warns(XcompatWarning, match="no luck"):
         made = configure()
     assert "could not start" in str(made) and made.report is None and not made.decisions
@@ -219,12 +222,12 @@ def test_a_users_mistake_warns_at_every_start_and_the_app_is_protected(monkeypat
 
 @pytest.mark.parametrize("value", ["1", "true", "1 "])
 def test_disabled_it_does_nothing(monkeypatch, capsys, value):
-    shutil.rmtree(storage.cache_dirs()[0])
+    shutil.rmtree(cache.cache_dirs()[0])
     monkeypatch.setenv("XCOMPAT_DISABLE", value)
     made = configure(strict=True)
     assert "XCOMPAT_DISABLE" in str(made) and not made.decisions and torch.backends.mkldnn.enabled
     assert xcompat.probe().results == () and not xcompat.decide(xcompat.probe()).decisions
-    assert not storage.cache_dirs()[0].exists() and capsys.readouterr() == ("", "")
+    assert not cache.cache_dirs()[0].exists() and capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("stream", [None, object()])

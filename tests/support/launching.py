@@ -25,8 +25,8 @@ def learn(call):
         raise KeyError(call.device)
     return types.SimpleNamespace(rule=call.options.get("rule"), message="a lesson", blames_settings=False)
 
-startup = sys.modules["xcompat.startup"] = types.ModuleType("xcompat.startup")
-learning = sys.modules["xcompat.learning"] = types.ModuleType("xcompat.learning")
+startup = sys.modules["xcompat.pipeline.configure"] = types.ModuleType("xcompat.pipeline.configure")
+learning = sys.modules["xcompat.learning.replay"] = types.ModuleType("xcompat.learning.replay")
 startup.configure, learning.learn = configure, learn
 """
 

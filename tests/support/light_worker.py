@@ -11,8 +11,8 @@ import threading
 import time
 from pathlib import Path
 
-from xcompat.children.serving import note, serve_tasks
 from xcompat.probing.supervisor import Task
+from xcompat.process.server import note, serve_tasks
 
 _context = {"dead": False}
 

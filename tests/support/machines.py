@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from xcompat.catalog import DTYPES, OPS
 from xcompat.detection import classify
 from xcompat.detection.model import Facts
+from xcompat.ops import DTYPES, OPS
 from xcompat.probing import repairs
 from xcompat.probing.results import Report, Sweep
 from xcompat.probing.setups import Setup

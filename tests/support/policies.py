@@ -5,10 +5,9 @@ import contextlib
 import pytest
 import torch
 
-from xcompat.catalog import DTYPES, OPS, routes_of
+from xcompat.ops import DTYPES, OPS, private, routes_of
 from xcompat.policy.model import ActiveGuard, Decision, Policy
 from xcompat.policy.quirks import quirks
-from xcompat.routing import private
 from xcompat.routing.install import Installation
 
 needs_wrapping = pytest.mark.skipif(not private.CAN_WRAP_KERNELS, reason="needs torch 2.9's get_kernel")

@@ -2,10 +2,10 @@
 
 import fnmatch
 
-from xcompat.catalog import DTYPES, OPS, routes_of
 from xcompat.detection.model import Device, Environment, TorchBuild
-from xcompat.probing import cache
+from xcompat.ops import DTYPES, OPS, routes_of
 from xcompat.probing.results import Report, Result
+from xcompat.store import reports
 
 CPU = Device("Synthetic CPU", "cpu", "cpu", "x86_64")
 NVIDIA = Device("Synthetic NVIDIA", "cuda", "cuda:0", "sm_90")
@@ -40,4 +40,4 @@ def report(statuses=None, devices=(NVIDIA,), torch="2.11.0", unprobed=(), **fiel
 
 def plant(planted, device=None, without=frozenset()):
     """Store a report as if this process's stack had been probed."""
-    assert cache.store(cache.report_name(cache.stack_key(), device, without), planted)
+    assert reports.store(reports.report_name(reports.stack_key(), device, without), planted)

@@ -12,15 +12,15 @@ from support.policies import spied
 
 from xcompat.calls import TensorSpec
 from xcompat.cli.matrix import _tuned_choices
+from xcompat.ops.attention.cases import attention_call
+from xcompat.ops.convolution.cases import conv_call
+from xcompat.ops.convolution.operation import Convolution
 from xcompat.policy.model import Decision
-from xcompat.probing.cases.attention import attention_call
-from xcompat.probing.cases.convolution import conv_call
+from xcompat.probing.worker import race
 from xcompat.records import to_json
-from xcompat.routing.ops.convolution import Convolution
 from xcompat.tuning import measuring
 from xcompat.tuning.choice import Timing, winner
 from xcompat.tuning.demand import grouped, usual
-from xcompat.worker.tasks import race
 
 MS = 1e-3
 STEADY = Timing((10 * MS,) * 7, peak=100 << 20)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from xcompat.diagnosis.echoes import GOT_PAST
+from xcompat.diagnosis.own_messages import GOT_PAST
 
 if TYPE_CHECKING:
     from xcompat.diagnosis import Diagnosis, Explanation

@@ -9,12 +9,12 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from xcompat.catalog import OPS, route_words
 from xcompat.cli import hints
 from xcompat.cli.machine import print_machine
 from xcompat.launchers.apps import app_at, existing
 from xcompat.launchers.installing import is_installed
 from xcompat.launchers.stacks import Stack
+from xcompat.ops import OPS, route_words
 from xcompat.policy import wording
 from xcompat.policy.model import Policy
 from xcompat.probing.results import FAULTS, Report

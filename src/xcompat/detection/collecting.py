@@ -8,12 +8,12 @@ import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from xcompat.children.exits import describe_exit
-from xcompat.children.process import Child
 from xcompat.detection import disk, places, system
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.model import Driver, Facts, Gpu, Library, TorchBuild
 from xcompat.errors import XcompatError
+from xcompat.process.child import Child
+from xcompat.process.exits import describe_exit
 from xcompat.records import from_json
 
 _VARIABLES = (

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from xcompat.children.inside import Channel
 from xcompat.detection import foreign
 from xcompat.detection.loaded import load_libraries, load_library, loaded_libraries
+from xcompat.process.channel import Channel
 from xcompat.records import to_json
 
 DECLARATIONS = """

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import IO, cast
 
 from xcompat.detection.model import Environment
-from xcompat.diagnosis import advice, decoding, echoes, matching, prefilter, ranking
+from xcompat.diagnosis import advice, decoding, matching, own_messages, prefilter, ranking
 from xcompat.diagnosis.context import Context, read_context
 from xcompat.diagnosis.knowledge import Severity, knowledge
 from xcompat.diagnosis.normalising import Page
@@ -101,12 +101,12 @@ def _examine(
     if not isinstance(environment, Environment | None) or not isinstance(report, Report | None):
         raise UsageError("`environment` takes what xcompat.detect() returns, and `report` what probe() does.")
     environment = environment or (report.environment if report else None)
-    page = echoes.without_echoes(page)
+    page = own_messages.without_echoes(page)
     context = read_context(page, environment)
     hits = matching.find_hits(page)
     candidates = ranking.rank(hits, context.clues | matching.log_clues(page), context, environment, report)
     if candidates and not protected:
-        protected = echoes.got_past_xcompat(page, candidates[0].hits[0].start)
+        protected = own_messages.got_past_xcompat(page, candidates[0].hits[0].start)
     explained = {hit.symptom for candidate in candidates for hit in candidate.hits}
     other = matching.last_other_error(page, [hit for hit in hits if hit.symptom in explained])
     diagnoses = tuple(_describe(candidates, page, context, protected))

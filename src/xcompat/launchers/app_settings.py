@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from xcompat.policy import settings_file
+from xcompat.store import settings_file
 from xcompat.variables import variable
 
 APP_FOLDER = "XCOMPAT_APP_FOLDER"

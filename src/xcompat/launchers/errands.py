@@ -8,14 +8,16 @@ import os
 import subprocess
 from typing import IO, Any
 
-from xcompat.children.exits import describe_exit
 from xcompat.detection.model import Environment
 from xcompat.errors import UsageError, XcompatError
-from xcompat.launchers import app_variables, lending, pythons, signals
+from xcompat.launchers import pythons, signals
 from xcompat.launchers.app_settings import APP_FOLDER
 from xcompat.launchers.targets import Target
+from xcompat.process import dependencies
+from xcompat.process.exits import describe_exit
 from xcompat.progress import Progress
 from xcompat.records import from_json
+from xcompat.store import app_variables
 from xcompat.variables import variable
 
 _SECONDS_TO_STOP = 5
@@ -37,7 +39,7 @@ def _variables(target: Target) -> dict[str, str]:
         **app_variables.missing_here(str(target.python)),
         **os.environ,
         **{name: os.path.abspath(path) for name, path in paths.items() if path},
-        lending.LENT: lending.offer(),
+        dependencies.LENT: dependencies.offer(),
         APP_FOLDER: str(target.folder or ""),
     }
 
@@ -45,7 +47,14 @@ def _variables(target: Target) -> dict[str, str]:
 def _start(target: Target, token: str) -> subprocess.Popen[bytes]:
     pythons.check_version(target.python)
     options = ["-s"] if pythons.is_embedded(target.python) else []  # As a portable app starts it.
-    command = [str(target.python), *options, str(lending.BOOT_FILE), "-m", "xcompat.launchers.runner", token]
+    command = [
+        str(target.python),
+        *options,
+        str(dependencies.BOOT_FILE),
+        "-m",
+        "xcompat.launchers.runner",
+        token,
+    ]
     try:
         return subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=target.start_folder,

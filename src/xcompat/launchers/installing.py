@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xcompat.errors import UsageError, XcompatError
-from xcompat.launchers import lending
 from xcompat.launchers.apps import Adapter, recognise
 from xcompat.launchers.pythons import check_version, python_of
+from xcompat.process import dependencies
 from xcompat.records import from_json, to_json
-from xcompat.storage import write_atomically
+from xcompat.store.cache import write_atomically
 from xcompat.text import decode
 
 _FOLDER = "xcompat_hook"  # Not "xcompat": InvokeAI imports an extension under its folder's name.
@@ -89,7 +89,7 @@ def install(folder: Path, *, extensions: Path | None = None, dry_run: bool = Fal
         adapter, app, hook = _locate(folder, extensions)
         if python := python_of(app):
             check_version(python)
-        manifest = _Manifest(str(lending.BOOT_FILE), lending.offer(), _folders_made(hook), str(app))
+        manifest = _Manifest(str(dependencies.BOOT_FILE), dependencies.offer(), _folders_made(hook), str(app))
         wanted = {  # The entry comes last, so that the app never runs half of the extension.
             _MANIFEST: json.dumps(to_json(manifest), indent=2) + "\n",
             **adapter.other_files,

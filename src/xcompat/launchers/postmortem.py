@@ -3,14 +3,14 @@
 import contextlib
 import sys
 
-from xcompat.launchers import lending
+from xcompat.process import dependencies
 
 if __name__ == "__main__":
     sys.path[:] = sys.argv[2:]
-    lending.borrow()
+    dependencies.borrow()
     from pathlib import Path
 
-    from xcompat.launchers.crashes import settle
+    from xcompat.learning.crashes import settle
 
     with contextlib.suppress(KeyboardInterrupt):
         sys.exit(settle(Path(sys.argv[1]), announce=False))

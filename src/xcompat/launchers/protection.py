@@ -7,9 +7,9 @@ import pkgutil
 import sys
 import warnings
 
-from xcompat import storage
 from xcompat.errors import XcompatWarning
-from xcompat.launchers import lending
+from xcompat.process import dependencies
+from xcompat.store import cache
 from xcompat.text import printable, say
 from xcompat.variables import is_disabled
 
@@ -38,17 +38,18 @@ def _show_our_warnings_plainly() -> None:
 def protect() -> None:
     if is_disabled():
         return
-    lending.borrow()  # The imports below may need it.
-    from xcompat.launchers import app_settings, app_variables, crashes
-    from xcompat.probing import cache
-    from xcompat.startup import configure
+    dependencies.borrow()  # The imports below may need it.
+    from xcompat.launchers import app_settings
+    from xcompat.learning import crashes
+    from xcompat.pipeline.configure import configure
+    from xcompat.store import app_variables, reports
 
     _show_our_warnings_plainly()
     script = next(iter(sys.argv), "")
     app_settings.adopt(os.environ.get(app_settings.APP_FOLDER, ""), os.path.dirname(script))
     app_variables.remember()
     # A probe tells of its progress and of each change.
-    quiet = bool(storage.files(cache.FOLDER, cache.report_name(cache.stack_key(), None)))
+    quiet = bool(cache.files(reports.FOLDER, reports.report_name(reports.stack_key(), None)))
     chosen = os.environ.get(WATCH)
     configuration = configure(
         watch=pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(), quiet=quiet

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xcompat.errors import XcompatError
-from xcompat.launchers.lending import BOOT_FILE
+from xcompat.process.dependencies import BOOT_FILE
 from xcompat.text import decode, say
 
 BOOT_PATH = "XCOMPAT_BOOT_FILE"

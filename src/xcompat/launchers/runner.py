@@ -13,10 +13,11 @@ import contextlib
 from typing import Any
 
 from xcompat import detection
-from xcompat.children.inside import Channel, Message
 from xcompat.errors import UsageError, XcompatError
-from xcompat.launchers import app_settings, lending
+from xcompat.launchers import app_settings
 from xcompat.launchers.stacks import Stack
+from xcompat.process import dependencies
+from xcompat.process.channel import Channel, Message
 from xcompat.progress import Progress
 from xcompat.records import to_json
 
@@ -50,7 +51,7 @@ def _answer(request: Message, progress: Progress) -> Message:
 
 
 def _main(channel: Channel) -> None:
-    lending.borrow()
+    dependencies.borrow()
     app_settings.adopt(os.environ[app_settings.APP_FOLDER])
     if request := channel.receive():
         channel.send(_answer(request, _Forwarder(channel)))

@@ -12,12 +12,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xcompat.children.exits import describe_exit, is_native_crash, was_killed
 from xcompat.errors import UsageError
-from xcompat.launchers import commands, crashes, lending, pythons, signals
+from xcompat.launchers import commands, pythons, signals
 from xcompat.launchers.arming import BOOTED, RUN_FOLDER
 from xcompat.launchers.protection import WATCH
 from xcompat.launchers.transcript import Transcript
+from xcompat.learning import crashes
+from xcompat.process import dependencies
+from xcompat.process.exits import describe_exit, is_native_crash, was_killed
 from xcompat.text import say
 from xcompat.variables import is_disabled
 
@@ -25,7 +27,7 @@ _STOPPED_BY_SHELL = {128 + number for number in (1, 2, 9, 15)}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AppExit:
     code: int
     """As in `subprocess`: negative for a signal."""
     failure: str | None = None
@@ -43,7 +45,7 @@ def launch(
     environment: Mapping[str, str] | None = None,
     watch: str | None = None,
     spare_stdout: bool = False,
-) -> Outcome:
+) -> AppExit:
     """Run a command to its end, and learn from its crashes. Call it from the main thread.
 
     `environment` adds variables. `watch` is `module:function`; each process that imports torch calls that
@@ -53,7 +55,7 @@ def launch(
     command = commands.resolve(typed)
     variables = {**os.environ, **command.variables, **(environment or {})}
     if is_disabled():
-        return Outcome(_run(command, variables)[1])
+        return AppExit(_run(command, variables)[1])
     folder = Path(tempfile.mkdtemp(prefix="xcompat-run-")).absolute()
     try:
         variables |= _boot_variables(folder, variables.get("PYTHONPATH"), watch)
@@ -69,20 +71,20 @@ def launch(
         protected, crash = (folder / BOOTED).exists(), _review(folder, pid, code)
         stopped = was_killed(code) or (sys.platform != "win32" and code in _STOPPED_BY_SHELL)
         if not (crash or (code and not stopped) or (command.is_script and _ends_in_traceback(output))):
-            return Outcome(code, protected=protected)
+            return AppExit(code, protected=protected)
         lacked_a_module = "ModuleNotFoundError" in output[-2000:]
         step = crashes.NEXT_STEPS.get(crash) or (command.other_python if lacked_a_module else None)
         understood = crash in (crashes.Result.LEARNED, crashes.Result.SETTINGS)
-        return Outcome(code, output, step, understood, protected)
+        return AppExit(code, output, step, understood, protected)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _boot_variables(folder: Path, python_path: str | None, watch: str | None) -> dict[str, str]:
     return {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(lending.BOOT_FILE.parent), python_path])),
-        pythons.BOOT_PATH: str(lending.BOOT_FILE),
-        lending.LENT: lending.offer(),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(dependencies.BOOT_FILE.parent), python_path])),
+        pythons.BOOT_PATH: str(dependencies.BOOT_FILE),
+        dependencies.LENT: dependencies.offer(),
         RUN_FOLDER: str(folder),
         **({WATCH: watch} if watch else {}),
     }

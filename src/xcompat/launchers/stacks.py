@@ -14,7 +14,7 @@ from xcompat.text import listing, say
 
 if TYPE_CHECKING:
     from xcompat.detection.model import Environment
-    from xcompat.outcome import Outcome
+    from xcompat.pipeline.assessment import Assessment
     from xcompat.tuning.measuring import Tuning
 
 
@@ -28,8 +28,8 @@ class Stack:
     def detect(self) -> Environment:
         return detection.detect()
 
-    def outcome(self, progress: Progress, settings: str | None = None, **options: Any) -> Outcome:
-        from xcompat.outcome import outcome
+    def outcome(self, progress: Progress, settings: str | None = None, **options: Any) -> Assessment:
+        from xcompat.pipeline.assessment import outcome
 
         return outcome(progress=progress, settings=settings, **options)
 
@@ -41,7 +41,8 @@ class Stack:
 
 class AppStack(Stack):
     def __init__(self, app: str) -> None:
-        from xcompat.launchers import app_variables, errands, targets
+        from xcompat.launchers import errands, targets
+        from xcompat.store import app_variables
 
         target = targets.find(app)
         self.app, self.python = app, str(target.python)
@@ -54,14 +55,14 @@ class AppStack(Stack):
 
         return from_json(Environment, self._send("detect", Progress()))
 
-    def outcome(self, progress: Progress, settings: str | None = None, **options: Any) -> Outcome:
-        from xcompat.outcome import Outcome
+    def outcome(self, progress: Progress, settings: str | None = None, **options: Any) -> Assessment:
+        from xcompat.pipeline.assessment import Assessment
         from xcompat.policy.model import Policy
         from xcompat.probing.results import Report
 
         file = settings and os.path.abspath(os.path.expanduser(settings))
         body = self._send("probe", progress, settings=file, **options)
-        return Outcome(from_json(Report, body), from_json(Policy, body["policy"]))
+        return Assessment(from_json(Report, body), from_json(Policy, body["policy"]))
 
     def tune(self, progress: Progress, budget: float, device: str | None) -> Tuning:
         from xcompat.tuning.measuring import Tuning

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from xcompat.launchers import relay
-from xcompat.launchers.witness import bare_python
+from xcompat.learning.exit_watcher import bare_python
 from xcompat.text import decode
 
 _SCREEN_LINES = 2000

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xcompat.catalog import FUSED_ATTENTION, LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
+from xcompat.ops import FUSED_ATTENTION, LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
 from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
 from xcompat.policy.quirks import quirks

@@ -9,9 +9,9 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from xcompat.catalog import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, routes_of
 from xcompat.errors import UsageError
-from xcompat.policy import settings_file
+from xcompat.ops import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, routes_of
+from xcompat.store import settings_file
 from xcompat.text import decode, shorten
 
 STOCK = "stock"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from xcompat.catalog import DTYPES, OPS, route_words
+from xcompat.ops import DTYPES, OPS, route_words
 from xcompat.policy.model import Decision, Policy
 from xcompat.policy.settings import STOCK
 from xcompat.probing.results import FAULTS, Descriptor, Result

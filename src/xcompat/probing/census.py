@@ -11,7 +11,7 @@ from xcompat.errors import XcompatError
 from xcompat.probing.results import Descriptor
 from xcompat.probing.supervisor import Supervisor, Task
 
-ENTRY = "xcompat.worker.census"
+ENTRY = "xcompat.probing.worker.census"
 _SECONDS_EACH, _MOST_HANGS = 5.0, 3
 
 _FORWARD = ("conv", "conv_transpose_backward_data")

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from xcompat import fixes
-from xcompat.catalog import DTYPES, route_words
 from xcompat.detection import gpus, readings
 from xcompat.detection.model import Device, Environment
+from xcompat.ops import DTYPES, route_words
 from xcompat.probing.results import BROKEN, FAULTS, Result, Sweep, Trial
 from xcompat.probing.setups import Setup
 from xcompat.records import from_json

@@ -6,10 +6,10 @@ import os
 import sys
 from collections import defaultdict
 
-from xcompat.catalog import OPS
 from xcompat.detection.loaded import loaded_libraries
 from xcompat.detection.model import Device, TorchView
 from xcompat.errors import UsageError, XcompatError
+from xcompat.ops import OPS
 from xcompat.probing.supervisor import StartFailed
 from xcompat.probing.tasks import TorchWorker
 from xcompat.records import from_json

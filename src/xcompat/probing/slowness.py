@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from xcompat.calls import Call
-from xcompat.catalog import OPS, route_words
-from xcompat.children.inside import Message
 from xcompat.detection.model import Device
+from xcompat.ops import OPS, route_words
+from xcompat.ops.convolution.cases import timed_case
 from xcompat.probing import tasks
 from xcompat.probing.cases import cases_for
-from xcompat.probing.cases.convolution import timed_case
 from xcompat.probing.results import Result
 from xcompat.probing.tasks import TorchWorker
+from xcompat.process.channel import Message
 
 Key = tuple[str, str, str]
 """op, dtype, route"""

@@ -13,11 +13,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from xcompat.children.exits import describe_exit, was_killed
-from xcompat.children.inside import Message
-from xcompat.children.process import Child
 from xcompat.detection.model import Environment
 from xcompat.errors import XcompatError
+from xcompat.process.channel import Message
+from xcompat.process.child import Child
+from xcompat.process.exits import describe_exit, was_killed
 from xcompat.text import shorten
 
 START_SECONDS = 180.0

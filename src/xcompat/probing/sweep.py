@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xcompat.calls import Call
-from xcompat.catalog import DTYPES, LIBRARY_ROUTES, OPS, Route, route_words, routes_of
-from xcompat.children.inside import Message
 from xcompat.detection.model import Device
+from xcompat.ops import DTYPES, LIBRARY_ROUTES, OPS, Route, route_words, routes_of
 from xcompat.probing import slowness, tasks
 from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Result, Status
 from xcompat.probing.tasks import TorchWorker
+from xcompat.process.channel import Message
 
 _DEATHS_WITHOUT_ANY_SUCCESS = 12
 _STDERR_KEPT = 4000

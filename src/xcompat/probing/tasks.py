@@ -17,7 +17,7 @@ AS_THE_APP = "policy"
 
 
 def task(name: str, **arguments: Any) -> Task:
-    return Task(f"xcompat.worker.tasks.{name}", to_json(arguments))
+    return Task(f"xcompat.probing.worker.{name}", to_json(arguments))
 
 
 def case(call: Call, route: str, **options: Any) -> Task:
@@ -35,7 +35,7 @@ class TorchWorker(Supervisor):
         """One thread by default: small cases gain nothing from more, and a forked thread pool can hang."""
         variables = {"ZLUDA_COMGR_LOG_LEVEL": "1"} | setup.variables  # ZLUDA then says when it compiles.
         preload = (*app_loaded_libraries(), *setup.preload)
-        super().__init__("xcompat.worker.server", timeout, variables, preload, on_compiling)
+        super().__init__("xcompat.probing.worker.server", timeout, variables, preload, on_compiling)
         self._start = {"flags": setup.flags, "threads": threads}
 
     def describe(self, with_gpus: bool) -> Task:

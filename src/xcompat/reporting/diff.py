@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from xcompat.catalog import OPS, routes_of
-from xcompat.outcome import Outcome
+from xcompat.ops import OPS, routes_of
+from xcompat.pipeline.assessment import Assessment
 from xcompat.policy.onnx import provider_words
 from xcompat.policy.quirks import quirks
 from xcompat.policy.wording import op_names
@@ -60,7 +60,7 @@ class Diff:
         return {"regression": bool(self.broke), **to_json(self)}
 
 
-def _verdicts(found: Outcome) -> dict[Subject, tuple[str, str]]:
+def _verdicts(found: Assessment) -> dict[Subject, tuple[str, str]]:
     """The status and detail of all that a probe judges."""
     report = found.report
     verdicts: dict[Subject, tuple[str, str]] = {
@@ -136,7 +136,7 @@ def _lost_devices(old: Report, new: Report) -> Iterator[tuple[Kind, Change]]:
         )
 
 
-def _changes(old: Outcome, new: Outcome) -> Iterator[tuple[Kind, Change]]:
+def _changes(old: Assessment, new: Assessment) -> Iterator[tuple[Kind, Change]]:
     yield from _lost_devices(old.report, new.report)
     before, after = _verdicts(old), _verdicts(new)
     shared = {"", *(_devices(old.report) & _devices(new.report))}
@@ -154,7 +154,7 @@ def _changes(old: Outcome, new: Outcome) -> Iterator[tuple[Kind, Change]]:
             yield "broke", Change(each.device, each.op, each.dtype, "any", "ok", "error", each.reason)
 
 
-def compare(old: Outcome, new: Outcome) -> Diff:
+def compare(old: Assessment, new: Assessment) -> Diff:
     before, after = (
         stack_facts(each.report) | {f"Problem {it.id}": it.problem for it in each.report.environment.findings}
         for each in (old, new)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xcompat import __version__
-from xcompat.catalog import DTYPES
-from xcompat.outcome import Outcome
+from xcompat.ops import DTYPES
+from xcompat.pipeline.assessment import Assessment
 from xcompat.policy import wording
 from xcompat.policy.onnx import attempt_words
 from xcompat.probing.results import FAULTS, Report, Result
@@ -72,7 +72,7 @@ def _timings(results: Sequence[Result]) -> Table:
     return Table(["Device", "Op", "Route", *DTYPES], rows)
 
 
-def _details(found: Outcome) -> Iterator[Block]:
+def _details(found: Assessment) -> Iterator[Block]:
     report, policy = found
     libraries = [(each.name, each.version or "", each.path or "") for each in report.environment.libraries]
     trials = [(each.id, "kept" if each.kept else "dropped", each.reason) for each in report.trials]
@@ -94,7 +94,7 @@ def _details(found: Outcome) -> Iterator[Block]:
     return (Folded(title, table) for title, table in tables.items() if table.rows)
 
 
-def document(found: Outcome) -> list[Block]:
+def document(found: Assessment) -> list[Block]:
     report, policy = found
     findings = [f"{finding.problem} Fix: {finding.fix}" for finding in report.environment.findings]
     faults = [block for reproducer in reproducers(report) for block in _fault(reproducer)]
@@ -116,5 +116,5 @@ def document(found: Outcome) -> list[Block]:
     ]
 
 
-def document_json(found: Outcome) -> dict[str, Any]:
+def document_json(found: Assessment) -> dict[str, Any]:
     return {**found.to_json(), "reproducers": to_json(reproducers(found.report))}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from xcompat.catalog import LIBRARY_ROUTES, OPS, ROUTE_WORDS, routes_of
 from xcompat.detection.model import Device
+from xcompat.ops import LIBRARY_ROUTES, OPS, ROUTE_WORDS, routes_of
 from xcompat.policy.model import Policy
 from xcompat.policy.onnx import attempt_words, offered, provider_words
 from xcompat.probing.results import FAULTS, Report, Result

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from xcompat.catalog import OPS, ROUTE_WORDS
+from xcompat.ops import OPS, ROUTE_WORDS
 
 _MOST_NAMES = 200
 _SLASH = r"(?:\\{0,4}/|\\{1,8}|%5C|%2F)"

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xcompat.catalog import OPS, route_words
+from xcompat.ops import OPS, route_words
 from xcompat.probing.results import FAULTS, STATUS_WORDS, Report, Result
 from xcompat.reporting.matrix import capitalized, device_of, is_torchs_own
 from xcompat.reporting.scripts import call_for, script

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
+from xcompat.ops.cases import in_new_shape
+from xcompat.ops.convolution.cases import timed_case
 from xcompat.probing.cases import cases_for
-from xcompat.probing.cases.building import in_new_shape
-from xcompat.probing.cases.convolution import timed_case
 from xcompat.probing.results import Result
 from xcompat.probing.tolerances import tolerance
 from xcompat.reporting.snippets import function_lines, input_lines

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.probing.cases.building import channels_last
+from xcompat.ops.cases import channels_last
 
 _NAMES = {"self": "x", "hx": "h0", "hx.0": "h0", "hx.1": "c0", "dets": "boxes"}
 _GEOMETRY = ("stride", "padding", "dilation", "output_padding", "groups")

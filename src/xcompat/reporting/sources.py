@@ -7,11 +7,11 @@ import os
 import re
 from typing import Any, NoReturn
 
-from xcompat.catalog import DTYPES, OPS
 from xcompat.errors import UsageError
 from xcompat.launchers.errands import FailedThere
 from xcompat.launchers.stacks import Stack
-from xcompat.outcome import Outcome, failure_to_json
+from xcompat.ops import DTYPES, OPS
+from xcompat.pipeline.assessment import Assessment, failure_to_json
 from xcompat.policy.decide import decide, with_advice
 from xcompat.policy.model import Decision, Policy
 from xcompat.probing.results import Report, Result
@@ -25,7 +25,7 @@ SIZE_LIMIT = 16 << 20
 _HOW = "Save one with `xcompat probe --json > FILE`."
 
 
-def from_this_machine(stack: Stack, progress: Progress, settings: str | None = None) -> Outcome:
+def from_this_machine(stack: Stack, progress: Progress, settings: str | None = None) -> Assessment:
     """A probe that cannot start is what a maintainer most needs to hear of."""
     try:
         body = stack.outcome(progress, settings).to_json()
@@ -59,7 +59,7 @@ def _check(subject: Result | Decision) -> None:
         raise ValueError(f"{shorten(subject.device, 40)!r} is not a device")
 
 
-def _parsed(body: dict[str, Any]) -> Outcome:
+def _parsed(body: dict[str, Any]) -> Assessment:
     if body.get("schema", SCHEMA) != SCHEMA:
         raise ValueError(f"its schema is not {SCHEMA}, so another version of xcompat wrote it")
     if not {"environment", "results"} <= body.keys():
@@ -71,10 +71,10 @@ def _parsed(body: dict[str, Any]) -> Outcome:
     policy = from_json(Policy, body["policy"]) if "policy" in body else decide(report)
     for decision in policy.decisions:
         _check(decision)
-    return Outcome(report, with_advice(policy, [str(body["error"])]) if "error" in body else policy)
+    return Assessment(report, with_advice(policy, [str(body["error"])]) if "error" in body else policy)
 
 
-def from_file(path: str) -> Outcome:
+def from_file(path: str) -> Assessment:
     """What `probe --json` or `report --json` printed. Anything else raises UsageError."""
     name = shorten(path, 200)
     is_document = path.lower().endswith((".html", ".htm", ".md"))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from xcompat.catalog import LIBRARY_ROUTES, ROUTE_WORDS
+from xcompat.ops import LIBRARY_ROUTES, ROUTE_WORDS, private
 from xcompat.policy.model import Policy
-from xcompat.routing import private
 from xcompat.text import say
 
 

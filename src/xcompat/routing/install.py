@@ -8,14 +8,15 @@ from typing import Any
 
 from xcompat.calls import Watch
 from xcompat.importing import when_imported
+from xcompat.ops import private
+from xcompat.ops.attention.fast_path import AttentionLanes
+from xcompat.ops.convolution import direct
+from xcompat.ops.convolution.fast_path import ConvolutionLanes
+from xcompat.ops.matmul.operation import Suppression
+from xcompat.ops.operation import Operation
 from xcompat.policy.model import Policy
-from xcompat.routing import direct, private
 from xcompat.routing.flags import Flags
-from xcompat.routing.lanes.attention import AttentionLanes
-from xcompat.routing.lanes.convolution import ConvolutionLanes
-from xcompat.routing.operation import Operation
 from xcompat.routing.ops import FAMILIES, operations_of
-from xcompat.routing.ops.plain import Suppression
 from xcompat.routing.router import Router
 from xcompat.routing.rules import Rules
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from xcompat import failures
-from xcompat.routing.operation import Operation, tensors_in
+from xcompat.ops.operation import Operation, tensors_in
 
 _SHRINKING_BUDGETS = (128 << 20, 16 << 20, 2 << 20)
 _ROOM_FOR_A_LIBRARY = 512 << 20

@@ -12,17 +12,17 @@ import torch
 
 from xcompat import failures
 from xcompat.calls import Call, Watch
-from xcompat.catalog import route_words
 from xcompat.errors import XcompatWarning
-from xcompat.routing import private, recovery
+from xcompat.ops import private, route_words
+from xcompat.ops.operation import Guard, Operation, dtype_name, tensors_in
+from xcompat.routing import recovery
 from xcompat.routing.flags import Flags
-from xcompat.routing.operation import Guard, Operation, dtype_name, tensors_in
 from xcompat.routing.rules import Rule, Rules
 
 REMEMBERED_SIGNATURES = 8192
 
 
-class Plan(NamedTuple):
+class CallPlan(NamedTuple):
     """All that follows from a call's metadata alone."""
 
     op: str
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     refused: set[str]
 
 
-class Outcome(NamedTuple):
+class Routed(NamedTuple):
     result: Any
     is_stock: bool = False
     """torch alone would have done the same."""
@@ -58,7 +58,7 @@ class Router:
     def __init__(self, operation: Operation[Any], rules: Rules, flags: Flags, watch: Watch | None) -> None:
         self.operation, self._rules, self._flags, self._watch = operation, rules, flags, watch
         self._shortcuts: dict[Hashable, Shortcut] = {}
-        self._plans: dict[Hashable, list[Plan]] = {}
+        self._plans: dict[Hashable, list[CallPlan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
         self._warned: set[tuple[str, str]] = set()
 
@@ -120,7 +120,7 @@ class Router:
                 self._shortcuts[key] = Shortcut(switches, operation.prepared(chosen, args, taken), chosen)
         return operation.join([outcome.result for outcome in outcomes])
 
-    def _plan_all(self, parts: list[Any], key: Hashable) -> list[Plan] | None:
+    def _plan_all(self, parts: list[Any], key: Hashable) -> list[CallPlan] | None:
         """None for a call that is left to torch: an invalid one, or one on a device that was not probed."""
         if len(self._plans) + len(self._refused) > REMEMBERED_SIGNATURES:
             for memory in (self._plans, self._shortcuts, self._refused):
@@ -135,7 +135,7 @@ class Router:
             self._plans[key] = plans
         return plans
 
-    def _plan(self, args: Any) -> Plan:
+    def _plan(self, args: Any) -> CallPlan:
         operation, device = self.operation, str(args[0].device)
         op, dtype = operation.op(args), dtype_name(args[0].dtype)
         symbolic = not all(type(size) is int for each in tensors_in(args) for size in each.shape)
@@ -147,9 +147,9 @@ class Router:
         guards = tuple(pair for pair in routes if not banned.issuperset(pair[1]))
         guarded = any(guard.applies(args) for guard, _ in guards)
         refused = self._refused.setdefault((device, op, dtype, call.signature() if call else ""), set())
-        return Plan(op, rule, guards, guarded, call, refused)
+        return CallPlan(op, rule, guards, guarded, call, refused)
 
-    def _route_watched(self, args: Any, plan: Plan, taken: str) -> Outcome:
+    def _route_watched(self, args: Any, plan: CallPlan, taken: str) -> Routed:
         watch, call = self._watch, plan.call
         if watch is None or call is None or private.is_traced(args[0]):
             return self._route(args, plan, taken)
@@ -162,7 +162,7 @@ class Router:
         finally:
             watch.observer.end(call)
 
-    def _candidates(self, args: Any, plan: Plan, taken: str) -> Iterator[str]:
+    def _candidates(self, args: Any, plan: CallPlan, taken: str) -> Iterator[str]:
         rule = plan.rule
         if rule.untuned is not None and not self.operation.is_switched_on(rule.routes[0]):
             rule = rule.untuned  # The app may have its reasons, such as a second derivative.
@@ -170,7 +170,7 @@ class Router:
         routes = self.operation.candidates(args, taken, rule.routes, rule.avoid, rank=rank)
         return (route for route in routes if route not in plan.refused)
 
-    def _route(self, args: Any, plan: Plan, taken: str, applied: frozenset[str] = frozenset()) -> Outcome:
+    def _route(self, args: Any, plan: CallPlan, taken: str, applied: frozenset[str] = frozenset()) -> Routed:
         operation = self.operation
         setbacks: dict[str, recovery.Setback] = {}
         for route in self._candidates(args, plan, taken):
@@ -179,25 +179,25 @@ class Router:
                 if guard.remedy is None:
                     continue
                 rerun = functools.partial(self._rewritten, plan, applied | {guard.id})
-                return Outcome(guard.remedy(args, rerun))
+                return Routed(guard.remedy(args, rerun))
             is_stock = operation.is_stock(route, args, taken) if plan.rule.decided else route == taken
             outcome = recovery.attempt(operation, route, args, taken, is_stock)
             if not isinstance(outcome, recovery.Setback):
                 self._remember(plan, setbacks, route)
-                return Outcome(outcome, is_stock, None if setbacks else route)
+                return Routed(outcome, is_stock, None if setbacks else route)
             setbacks[route] = outcome
         if setbacks:
             raise recovery.final_error(list(setbacks.values()), args[0].device)
-        return Outcome(operation.stock(args))
+        return Routed(operation.stock(args))
 
-    def _rewritten(self, plan: Plan, applied: frozenset[str], args: Any) -> Any:
+    def _rewritten(self, plan: CallPlan, applied: frozenset[str], args: Any) -> Any:
         return self._route(args, plan, self.operation.taken(args), applied).result
 
-    def _guard_for(self, route: str, args: Any, plan: Plan, applied: frozenset[str]) -> Guard | None:
+    def _guard_for(self, route: str, args: Any, plan: CallPlan, applied: frozenset[str]) -> Guard | None:
         waiting = (guard for guard, routes in plan.guards if route in routes and guard.id not in applied)
         return next((guard for guard in waiting if guard.applies(args)), None)
 
-    def _remember(self, plan: Plan, setbacks: dict[str, recovery.Setback], chosen: str) -> None:
+    def _remember(self, plan: CallPlan, setbacks: dict[str, recovery.Setback], chosen: str) -> None:
         for route, setback in setbacks.items():
             if setback.lacks_memory:  # A full card says nothing about the kernel.
                 continue

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from xcompat.calls import Call
-from xcompat.catalog import DTYPES
+from xcompat.ops import DTYPES
 from xcompat.policy.model import Decision, Policy
 
 _STANDS_FOR = {"complex32": "float16"}

@@ -7,9 +7,9 @@ from random import Random
 from typing import Any
 
 from xcompat.calls import Call, Fill, TensorSpec
-from xcompat.catalog import DTYPES
-from xcompat.probing.cases.attention import attention_call
-from xcompat.probing.cases.building import changed, strides_in_order, with_gradients
+from xcompat.ops import DTYPES
+from xcompat.ops.attention.cases import attention_call
+from xcompat.ops.cases import changed, strides_in_order, with_gradients
 from xcompat.probing.cases.witnesses import repeated, with_extreme_logits, with_operands
 from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, with_odd_layout, with_output_gradient
 

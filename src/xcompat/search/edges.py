@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.probing.cases.building import strides_in_order
+from xcompat.ops.cases import strides_in_order
 
 PAST_GRID_LIMIT = (65535, 65536, 65537, 70000, 131073)
 

@@ -7,10 +7,10 @@ from random import Random
 from typing import Any
 
 from xcompat.calls import TensorSpec
-from xcompat.catalog import DTYPES, OPS
+from xcompat.ops import DTYPES, OPS
+from xcompat.ops.cases import changed, channels_last, with_gradients
+from xcompat.ops.convolution.cases import conv_call
 from xcompat.probing.cases import neighbours
-from xcompat.probing.cases.building import changed, channels_last, with_gradients
-from xcompat.probing.cases.convolution import conv_call
 from xcompat.probing.cases.witnesses import repeated
 from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, with_odd_layout, with_output_gradient
 

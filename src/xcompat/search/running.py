@@ -12,9 +12,10 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 from xcompat.calls import Call
-from xcompat.catalog import routes_of
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
+from xcompat.ops import routes_of
+from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
 from xcompat.probing import tasks
 from xcompat.probing.cases.witnesses import slack_for
@@ -22,7 +23,6 @@ from xcompat.probing.results import BROKEN
 from xcompat.probing.tasks import AS_THE_APP, TorchWorker
 from xcompat.search import attention, others
 from xcompat.search.edges import Draw
-from xcompat.survey import probe
 from xcompat.variables import case_timeout
 
 Drawer = Callable[[Random], Draw]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xcompat.errors import XcompatError
-from xcompat.launchers import lending
+from xcompat.process import dependencies
 from xcompat.records import from_json, to_json
 from xcompat.text import say
 from xcompat.tuning.recording import FOLDER, Recording
@@ -59,7 +59,7 @@ def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = Fal
             say("The command failed. Only the calls that it had made by then are timed.")
         app = recordings[0]
         subprocess.run(
-            [app.python, lending.BOOT_FILE, "-m", "xcompat.tuning.command", folder, str(budget)],
+            [app.python, dependencies.BOOT_FILE, "-m", "xcompat.tuning.command", folder, str(budget)],
             env=app.variables,
             stdout=2,
             check=False,
@@ -75,7 +75,7 @@ def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = Fal
 def _measure(folder: Path, budget: float) -> None:
     recordings = _recordings(folder)
     sys.path[:] = recordings[0].import_path
-    lending.borrow()
+    dependencies.borrow()
     from xcompat.detection.loaded import load_libraries
     from xcompat.progress import Narrator
     from xcompat.tuning import demand, measuring

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.probing.cases.attention import attention_call
-from xcompat.probing.cases.convolution import conv_call
+from xcompat.ops.attention.cases import attention_call
+from xcompat.ops.convolution.cases import conv_call
 
 TUNABLE = ("conv", "sdpa", "batch_norm")
 _FIXED_SHAPES = 8

@@ -7,16 +7,16 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xcompat.catalog import route_words, routes_of
-from xcompat.policy import stored
+from xcompat.ops import route_words, routes_of
+from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
 from xcompat.policy.model import Decision, Policy
 from xcompat.probing import tasks
-from xcompat.probing.cache import stack_key
 from xcompat.probing.tasks import TorchWorker
 from xcompat.progress import Progress
 from xcompat.records import from_json
-from xcompat.survey import probe
+from xcompat.store import routes as stored
+from xcompat.store.reports import stack_key
 from xcompat.tuning import demand as demands
 from xcompat.tuning.choice import Timing, winner
 from xcompat.tuning.demand import Demand

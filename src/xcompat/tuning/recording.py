@@ -15,7 +15,7 @@ from pathlib import Path
 from xcompat.calls import Call, Watch
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.records import to_json
-from xcompat.storage import write_atomically
+from xcompat.store.cache import write_atomically
 from xcompat.tuning.demand import TUNABLE
 
 FOLDER = "XCOMPAT_TUNE_FOLDER"

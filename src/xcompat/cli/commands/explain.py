@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def _probe(app: Optional[str]) -> "Report":
     from xcompat.cli.progress import showing_progress
     from xcompat.launchers.stacks import stack_of
-    from xcompat.survey import probe
+    from xcompat.pipeline.probe import probe
 
     with showing_progress() as progress:
         return probe(progress=progress) if app is None else stack_of(app).outcome(progress).report

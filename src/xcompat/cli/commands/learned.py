@@ -20,13 +20,13 @@ def learned(
     forget: ForgetOption = None, forget_all: ForgetAllOption = False, as_json: JsonOption = False
 ) -> None:
     """List the routes that were learned from crashes, or forget them."""
-    from xcompat import learning
-    from xcompat.catalog import route_words
+    from xcompat.learning import replay
+    from xcompat.ops import route_words
 
     if forget is not None and forget_all:
         raise UsageError("Give --forget ID or --forget-all, not both.")
-    forgotten = learning.forget(forget) if forget is not None or forget_all else None
-    rules = learning.learned_rules()
+    forgotten = replay.forget(forget) if forget is not None or forget_all else None
+    rules = replay.learned_rules()
     if as_json:
         print_json({"rules": to_json(rules), "forgotten": [rule.id for rule in forgotten or ()]})
     elif forgotten:

@@ -40,7 +40,7 @@ def probe(
     from xcompat.cli.matrix import print_probe
     from xcompat.cli.progress import showing_progress
     from xcompat.launchers.stacks import stack_of
-    from xcompat.outcome import failure_to_json
+    from xcompat.pipeline.assessment import failure_to_json
 
     stack = stack_of(app)
     try:

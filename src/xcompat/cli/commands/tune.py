@@ -32,8 +32,8 @@ def tune(
     from xcompat.cli.progress import showing_progress
     from xcompat.cli.tuning import print_tuning
     from xcompat.launchers.stacks import stack_of
-    from xcompat.policy.stored import forget_tuned
     from xcompat.records import to_json
+    from xcompat.store.routes import forget_tuned
     from xcompat.text import say
     from xcompat.tuning.command import tune_command
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from xcompat.calls import Call
-from xcompat.catalog import OPS
 from xcompat.detection.model import Device
-from xcompat.probing.cases import attention, convolution, neighbours
-from xcompat.probing.cases.building import with_gradients
+from xcompat.ops import OPS
+from xcompat.ops.attention import cases as attention
+from xcompat.ops.cases import with_gradients
+from xcompat.ops.convolution import cases as convolution
+from xcompat.probing.cases import neighbours
 
 
 def cases_for(op: str, dtype: str, device: Device) -> dict[str, Call]:

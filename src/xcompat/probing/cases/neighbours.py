@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.probing.cases.building import channels_last
+from xcompat.ops.cases import channels_last
 
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 

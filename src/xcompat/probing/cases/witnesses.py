@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.probing.cases.attention import attention_call
-from xcompat.probing.cases.building import changed, channels_last, with_gradients
-from xcompat.probing.cases.convolution import conv_call
+from xcompat.ops.attention.cases import attention_call
+from xcompat.ops.cases import changed, channels_last, with_gradients
+from xcompat.ops.convolution.cases import conv_call
 from xcompat.probing.cases.neighbours import batch_norm_call, grid_sample_call, interpolate_call, rnn_call
 from xcompat.probing.tolerances import tolerance
 

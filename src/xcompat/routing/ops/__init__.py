@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from xcompat.routing import private
-from xcompat.routing.operation import Operation
-from xcompat.routing.ops import attention, attention_backward, convolution, norms, plain, rnn, sampling
+from xcompat.ops import private
+from xcompat.ops.attention import backward
+from xcompat.ops.attention import operation as attention
+from xcompat.ops.convolution import operation as convolution
+from xcompat.ops.matmul import operation as plain
+from xcompat.ops.norms import operation as norms
+from xcompat.ops.operation import Operation
+from xcompat.ops.rnn import operation as rnn
+from xcompat.ops.sampling import operation as sampling
 
 FAMILIES: tuple[type[Operation[Any]], ...] = (
     convolution.Convolution,
     convolution.ConvolutionBackward,
     attention.AttentionOperation,
-    attention_backward.AttentionBackward,
+    backward.AttentionBackward,
     norms.BatchNorm,
     norms.GroupNorm,
     sampling.GridSample,

@@ -1,0 +1,135 @@
+"""What a process leaves on disk if it dies: the calls in flight, and faulthandler's record.
+
+A journal is JSON lines with faulthandler's plain text between them. Its process keeps it locked, and
+deletes it on a normal exit. Nothing is synced: the page cache outlives a crash, and a power cut has
+nothing to teach.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import faulthandler
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from xcompat.calls import Call
+from xcompat.launchers.arming import RUN_FOLDER
+from xcompat.learning import exit_watcher
+from xcompat.process.descriptors import above_standard_streams
+from xcompat.records import to_json
+
+SUFFIX = ".journal"
+OPEN_FLAGS = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_RESTART_AT_BYTES = 1 << 20
+
+
+def try_lock(descriptor: int) -> bool:
+    """Take a lock that ends with this process. Unlike filelock's, forked children do not keep it alive."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            os.lseek(descriptor, 1 << 30, os.SEEK_SET)  # Windows bars others from the locked bytes.
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            os.lseek(descriptor, 0, os.SEEK_SET)
+        else:
+            import fcntl
+
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+class Journal:
+    """The observer that `configure()` tells of calls. `recorded` runs if a recording ends without a crash."""
+
+    def __init__(self, folder: Path, app: str, recorded: Callable[[], None] | None = None) -> None:
+        self._folder, self._app, self._recorded = folder, app, recorded
+        self._app_had_faulthandler = faulthandler.is_enabled()
+        self._descriptor: int | None = None
+        self._lock = threading.RLock()
+        self._in_flight: list[tuple[int, Call, bytes]] = []
+        self._saw_calls = self._forked = False
+        self._open()
+        atexit.register(self.close)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._leave_to_parent)
+
+    def _open(self) -> None:
+        self.path = self._folder / f"{self._app}-{os.getpid()}-{os.urandom(4).hex()}{SUFFIX}"
+        self._descriptor = above_standard_streams(
+            os.open(self.path, OPEN_FLAGS | os.O_CREAT | os.O_EXCL, 0o600)
+        )
+        try_lock(self._descriptor)
+        header = {"pid": os.getpid(), "run": os.environ.get(RUN_FOLDER), "recording": bool(self._recorded)}
+        self._header = json.dumps(header).encode() + b"\n"
+        self._size = os.write(self._descriptor, self._header)
+        faulthandler.enable(self._descriptor, all_threads=False)
+        self._lifeline = exit_watcher.start(self.path)
+
+    def _write(self, line: bytes) -> None:
+        if self._descriptor is None:
+            return
+        with contextlib.suppress(OSError):  # A full disk must not stop the app.
+            if self._size > _RESTART_AT_BYTES:
+                os.ftruncate(self._descriptor, 0)
+                line = self._header + b"".join(begun for _, _, begun in self._in_flight) + line
+                self._size = 0
+            self._size += os.write(self._descriptor, line)
+
+    def begin(self, call: Call, route: str) -> None:
+        thread = threading.get_ident()
+        line = json.dumps({"begin": to_json(call)}).encode() + b"\n"
+        with self._lock:
+            if self._forked:
+                self._forked = False
+                with contextlib.suppress(OSError):
+                    self._open()
+            if self._descriptor is not None:  # The app may have pointed it elsewhere since.
+                faulthandler.enable(self._descriptor, all_threads=False)
+            self._write(line)
+            self._in_flight.append((thread, call, line))
+            self._saw_calls = True
+
+    def end(self, call: Call) -> None:
+        thread = threading.get_ident()
+        with self._lock:
+            for index in reversed(range(len(self._in_flight))):
+                if self._in_flight[index][:2] == (thread, call):
+                    self._write(b'{"end": %d}\n' % index)
+                    del self._in_flight[index]
+                    return
+
+    def _release(self) -> bool:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is None:
+            return False
+        if self._app_had_faulthandler:
+            faulthandler.enable(2, all_threads=False)
+        else:
+            faulthandler.disable()
+        os.close(descriptor)
+        return True
+
+    def _leave_to_parent(self) -> None:
+        """A forked child starts its own journal, if it ever makes a call."""
+        self._lock, self._in_flight, self._saw_calls = threading.RLock(), [], False
+        if self._release():
+            self._forked = True
+            if self._lifeline is not None:
+                os.close(self._lifeline)
+
+    def close(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if self._descriptor is not None:
+                os.ftruncate(self._descriptor, 0)
+            if self._release():
+                if self._recorded and self._saw_calls:
+                    self._recorded()
+                self.path.unlink()

@@ -1,0 +1,114 @@
+"""Batch norm, which instance norm also uses, and group norm."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xcompat.ops import private
+from xcompat.ops.operation import INDEX_LIMIT, Guard, Operation, Values, needs_grad
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _per_channel(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor.view(-1, *[1] * (like.dim() - 2))
+
+
+def _affine(normal: Tensor, weight: Tensor | None, bias: Tensor | None, like: Tensor) -> Tensor:
+    if weight is not None:
+        normal = normal * _per_channel(weight, like)
+    return (normal if bias is None else normal + _per_channel(bias, like)).to(like.dtype)
+
+
+def _fits_channels(input: Tensor, *per_channel: Tensor | None) -> bool:
+    return (
+        input.dim() >= 2
+        and input.numel() > 0
+        and input.is_floating_point()
+        and all(
+            each is None or (each.numel() == input.shape[1] and each.dtype in (input.dtype, torch.float32))
+            for each in per_channel
+        )
+    )
+
+
+class BatchNorm(Operation[Values]):
+    functions = ("aten::batch_norm",)
+    ops = ("batch_norm", "batch_norm_backward")
+    guards = (Guard("batch-norm-limit", lambda args: args[0].numel() > INDEX_LIMIT),)
+    may_refuse = True
+
+    def key(self, input: Tensor, weight: Tensor | None, *rest: Any) -> Hashable:
+        learns = torch.is_grad_enabled() and needs_grad((input, weight, rest[0]))
+        per_channel = [None if each is None else (each.shape, each.dtype) for each in (weight, *rest[:3])]
+        return input.shape, input.stride(), input.dtype, input.get_device(), *per_channel, rest[3], learns
+
+    def is_valid(self, args: Values) -> bool:
+        has_statistics = args[3] is not None and args[4] is not None
+        return super().is_valid(args) and _fits_channels(*args[:5]) and (args[5] or has_statistics)
+
+    def taken(self, args: Values) -> str:
+        input, weight, bias, mean, variance, training, _, epsilon = args[:8]
+        if (
+            self.device_type == "cpu"
+            or weight is None
+            or bias is None
+            or not private.get_flag("cudnn.enabled")
+        ):
+            return "native"
+        backend = private.batch_norm_backend(input, weight, bias, mean, variance, training, epsilon)
+        if backend is not None:
+            return "native" if backend == "Native" else self.library
+        usable = input.dim() >= 3 and input.dtype != torch.bfloat16 and weight.dtype != torch.float16
+        return self.library if usable else "native"
+
+    def accepts(self, route: str, args: Values) -> bool:
+        return route in ("native", "decomposed")
+
+    def run(self, route: str, args: Values, taken: str) -> Any:
+        if route == taken:
+            return self.stock(args)
+        if route == "native":
+            return torch.native_batch_norm(*args[:8])[0]
+        input, weight, bias, mean, variance, training, momentum, epsilon = args[:8]
+        values = _wide(input)
+        if training:
+            running = mean, variance
+            variance, mean = torch.var_mean(values, [0, *range(2, input.dim())], correction=0)
+            count = input.numel() // input.shape[1]
+            for statistic, seen in zip(running, (mean, variance * count / max(count - 1, 1)), strict=True):
+                if statistic is not None:
+                    statistic.detach().copy_(_wide(statistic).lerp(seen.detach(), momentum))
+        normal = (values - _per_channel(mean, input)) * _per_channel(
+            (_wide(variance) + epsilon).rsqrt(), input
+        )
+        return _affine(normal, weight, bias, input)
+
+
+class GroupNorm(Operation[Values]):
+    functions = ("aten::group_norm",)
+    ops = ("group_norm", "group_norm_backward")
+
+    def is_valid(self, args: Values) -> bool:
+        input, groups, weight, bias = args[:4]
+        fits = super().is_valid(args) and _fits_channels(input, weight, bias)
+        return fits and groups > 0 and input.shape[1] % groups == 0
+
+    def accepts(self, route: str, args: Values) -> bool:
+        return route == "decomposed" or super().accepts(route, args)
+
+    def run(self, route: str, args: Values, taken: str) -> Any:
+        if route != "decomposed":
+            return super().run(route, args, taken)
+        input, groups, weight, bias, epsilon = args[:5]
+        grouped = _wide(input).reshape(input.shape[0], groups, -1)
+        variance, mean = torch.var_mean(grouped, -1, correction=0, keepdim=True)
+        return _affine(
+            ((grouped - mean) * (variance + epsilon).rsqrt()).view(input.shape), weight, bias, input
+        )

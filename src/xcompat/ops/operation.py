@@ -1,0 +1,250 @@
+"""What the router and the worker need to know about one intercepted op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from xcompat.calls import Call, TensorSpec
+from xcompat.ops import LIBRARY_ROUTES, private
+
+Values = tuple[Any, ...]
+"""The arguments of an op that needs no named tuple of its own."""
+Args = TypeVar("Args", bound=tuple[Any, ...])
+HALF_TYPES = (torch.float16, torch.bfloat16)
+GRID_LIMIT = 65535
+INDEX_LIMIT = 2**31 - 1
+_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+_AUTOCAST_TYPES = (torch.float32, *HALF_TYPES)
+
+
+class Guard(NamedTuple):
+    """A test on a call's metadata, and what to do about the calls that it picks out."""
+
+    id: str
+    applies: Callable[[Any], bool]
+    remedy: Callable[[Any, Callable[[Any], Any]], Any] | None = None
+    """Takes the call and a function that runs a rewritten one. None sends the call to another route."""
+
+
+def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, (list, tuple)):
+        items = [map_tensors(change, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def needs_grad(args: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in(args))
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def spans(length: int, step: int) -> list[tuple[int, int]]:
+    """(start, size) of each piece."""
+    return [(start, min(step, length - start)) for start in range(0, length, step)]
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype, value.get_device(), value.requires_grad
+    return tuple(map(_hashable, value)) if isinstance(value, (list, tuple)) else cast(Hashable, value)
+
+
+class Operation(Generic[Args]):
+    """One dispatcher overload on one type of device. Make it before overriding that overload."""
+
+    functions: ClassVar[tuple[str, ...]]
+    ops: ClassVar[tuple[str, ...]]
+    guards: ClassVar[tuple[Guard, ...]] = ()
+    may_refuse: ClassVar[bool] = False
+    """A library behind it may refuse a call that the probe never saw, so it is always intercepted."""
+    above_autocast: ClassVar[bool] = False
+    """Autocast acts only on this op's parts, so its operands arrive uncast."""
+    ambient: ClassVar[tuple[str, ...]] = ()
+    """Arguments that repeat global flags and so do not describe the call."""
+
+    def __init__(self, function: str, device_type: str) -> None:
+        self.function, self.device_type = function, device_type
+        self.parameters = private.parameters(function)
+        self._keywords = [each.name for each in self.parameters if each.keyword_only]
+        self._positional = len(self.parameters) - len(self._keywords)
+        self._overload = private.overload(function)
+        self._current = private.current_kernel(function, device_type)
+        self.original = self._current or self.original_on_old_torch
+        on_rocm = torch.version.hip is not None and torch.version.cuda is None
+        self.autocast_dtype = private.autocast_reader(device_type)
+        self.switches = private.library_switch(device_type)
+        """Reads all process-wide state that `taken` depends on."""
+        self.library = LIBRARY_ROUTES["cpu" if device_type == "cpu" else "rocm" if on_rocm else "cuda"]
+
+    @property
+    def keeps_original(self) -> bool:
+        """Whether a call that is intercepted and left alone still runs exactly as it would have."""
+        return self._current is not None
+
+    def original_on_old_torch(self, *args: Any, **kwargs: Any) -> Any:
+        """Before torch 2.9 an overridden kernel is out of reach, but its `out` twin is not."""
+        return private.overload(f"{self.function}.out")(*args, **kwargs, out=args[0].new_empty(0))
+
+    def make(self, values: Sequence[Any]) -> Args:
+        """From one value for each parameter."""
+        return cast(Args, tuple(values))
+
+    def parse(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Args:
+        rest = (kwargs.get(each.name, each.default) for each in self.parameters[len(args) :])
+        return self.make([*args, *rest])
+
+    def apply(self, kernel: private.Kernel, args: Sequence[Any]) -> Any:
+        keywords = dict(zip(self._keywords, args[self._positional :], strict=False))
+        return kernel(*args[: self._positional], **keywords)
+
+    def stock(self, args: Args) -> Any:
+        """What torch does without xcompat."""
+        return self.apply(self.original, args)
+
+    def enter(self, args: Args) -> Any:
+        """The call as an app makes it, through whatever is installed."""
+        return self.apply(self._overload, args)
+
+    def key(self, *args: Any, **kwargs: Any) -> Hashable:
+        """Equal for calls that every guard and rule treats alike. This is the hot path."""
+        return _hashable(args), _hashable(tuple(kwargs.values())), torch.is_grad_enabled()
+
+    def op(self, args: Args) -> str:
+        return self.ops[-1] if needs_grad(args) else self.ops[0]
+
+    def parts(self, args: Args) -> list[Args]:
+        """The calls, each with its own route, whose results `join` makes into this one's."""
+        return [args]
+
+    def join(self, results: list[Any]) -> Any:
+        return results[0]
+
+    def is_valid(self, args: Args) -> bool:
+        """False leaves the call to torch, for its own error."""
+        return len({tensor.device for tensor in tensors_in(args)}) == 1
+
+    def taken(self, args: Args) -> str:
+        """The route that torch would take by itself."""
+        return "native"
+
+    def with_current_flags(self, args: Args) -> Args:
+        return args
+
+    def accepts(self, route: str, args: Args) -> bool:
+        """Whether `route`, which torch would not take by itself, can run the call."""
+        return route == "cpu" or (route == "float32" and args[0].dtype in _WIDER)
+
+    def offers(self, route: str, args: Args) -> bool:
+        """Whether the probe should try `route` on this call."""
+        return self.suits(route, args, self.taken(args))
+
+    def run(self, route: str, args: Args, taken: str) -> Any:
+        if route == taken:
+            return self.stock(args)
+        return self._elsewhere(args, torch.device("cpu") if route == "cpu" else args[0].device)
+
+    def prepared(self, route: str, like: Args, taken: str) -> private.Kernel:
+        """A kernel that runs calls with the key of `like` on `route`. It must not keep their tensors alive."""
+        run = self._runner(route, like, taken)
+        return lambda *args, **kwargs: self.without_autocast(run, self.parse(args, kwargs))
+
+    def autocast(self, values: Any, cast: Callable[[Tensor, torch.dtype], Tensor] = Tensor.to) -> Any:
+        """The operands as autocast would make them."""
+        dtype = self.autocast_dtype()
+        if dtype is None:
+            return values
+        return map_tensors(lambda each: cast(each, dtype) if each.dtype in _AUTOCAST_TYPES else each, values)
+
+    def without_autocast(self, run: Callable[[Args], Any], args: Args) -> Any:
+        """A route gets its operands cast, and then picks its own precision."""
+        if not private.may_autocast():
+            return run(args)
+        args = self.make(self.autocast(args)) if self.above_autocast else args
+        with private.no_autocast():
+            return run(args)
+
+    def is_switched_on(self, route: str) -> bool:
+        """False if the app has asked torch to leave this route out."""
+        return True
+
+    def _runner(self, route: str, like: Args, taken: str) -> Callable[[Args], Any]:
+        return lambda args: self.run(route, args, taken)
+
+    def is_stock(self, route: str, args: Args, taken: str) -> bool:
+        """Whether `run` does just what torch would."""
+        return route == taken
+
+    def ranked(self, routes: list[str], args: Args) -> list[str]:
+        """The policy's routes in the best order for this call."""
+        return routes
+
+    def suits(self, route: str, args: Args, taken: str) -> bool:
+        return route == taken or self.accepts(route, args)
+
+    def candidates(
+        self, args: Args, taken: str, routes: Sequence[str], avoid: Collection[str], *, rank: bool
+    ) -> Iterator[str]:
+        """The routes that can run the call, in the order to try them. torch's own leads unless it is avoided."""
+        order = list(routes) if taken in avoid else [taken, *routes]
+        order = self.ranked(order, args) if rank else order
+        return (route for route in dict.fromkeys(order) if self.suits(route, args, taken))
+
+    def run_within(self, budget: int, route: str, args: Args, taken: str) -> Any:
+        """Run in pieces that each need about `budget` bytes, or return None if the op has no such way."""
+        return None
+
+    def _elsewhere(self, args: Args, device: torch.device) -> Any:
+        home, narrow = args[0].device, args[0].dtype
+        moved = map_tensors(lambda tensor: tensor.to(device, _WIDER.get(tensor.dtype, tensor.dtype)), args)
+
+        def back(tensor: Tensor) -> Tensor:
+            if narrow in _WIDER and tensor.dtype in _WIDER.values():
+                real = torch.float16 if narrow.is_complex else narrow
+                tensor = tensor.to(torch.complex32 if tensor.is_complex() else real)
+            return tensor.to(home)
+
+        return map_tensors(back, self.enter(self.make(moved)))
+
+    def describe(self, args: Args) -> Call:
+        tensors, options = {}, {}
+        for parameter, value in zip(self.parameters, args, strict=False):
+            if isinstance(value, Tensor):
+                tensors[parameter.name] = self.describe_tensor(parameter.name, value)
+            elif listed := list(tensors_in(value)):
+                for index, tensor in enumerate(listed):
+                    tensors[f"{parameter.name}.{index}"] = self.describe_tensor(parameter.name, tensor)
+            elif value is not None and parameter.name not in self.ambient:
+                options[parameter.name] = list(value) if isinstance(value, tuple) else value
+        first = args[0]
+        return Call(
+            self.op(args), self.function, dtype_name(first.dtype), tensors, options, str(first.device)
+        )
+
+    def describe_tensor(self, name: str, tensor: Tensor) -> TensorSpec:
+        return TensorSpec(
+            tuple(tensor.shape),
+            dtype_name(tensor.dtype),
+            None if tensor.is_contiguous() else tensor.stride(),
+            int(tensor.storage_offset()) % 64,
+            "sparse" if tensor.dtype == torch.bool else "positive" if name == "running_var" else "normal",
+            needs_grad=tensor.requires_grad
+            and torch.is_grad_enabled()
+            and private.is_composite(self.function),
+        )

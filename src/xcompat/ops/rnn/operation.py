@@ -1,0 +1,107 @@
+"""LSTM, GRU and plain recurrent layers, on padded and packed sequences."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xcompat.ops import private
+from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Values, map_tensors, tensors_in
+from xcompat.ops.rnn import kernels
+from xcompat.ops.rnn.kernels import Stack
+
+
+def _is_packed(args: Values) -> bool:
+    return not isinstance(args[3], bool)
+
+
+def _stack(args: Values) -> Stack:
+    state, *rest = args[2:] if _is_packed(args) else args[1:8]
+    return Stack((state,) if isinstance(state, Tensor) else tuple(state), *rest)
+
+
+def _time_first(tensor: Tensor, args: Values) -> Tensor:
+    return tensor.transpose(0, 1) if args[8] else tensor
+
+
+def _has_scattered_state(args: Values) -> bool:
+    return not all(tensor.is_contiguous() for tensor in tensors_in(args[1:]))
+
+
+def _with_contiguous_state(args: Values, run: Callable[[Values], Any]) -> Any:
+    return run((args[0], *map_tensors(Tensor.contiguous, args[1:])))
+
+
+def _is_too_long(args: Values) -> bool:
+    return not _is_packed(args) and _time_first(args[0], args).shape[0] > GRID_LIMIT
+
+
+def _in_time_chunks(args: Values, run: Callable[[Values], Any]) -> Any:
+    def run_chunk(chunk: Tensor, stack: Stack) -> Any:
+        state = stack.state[0] if len(stack.state) == 1 else list(stack.state)
+        return run((chunk, state, list(stack.weights), *stack[2:], False))
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "RNN module weights are not part")  # One layer of several is not.
+        output, *state = kernels.in_time_chunks(
+            _time_first(args[0], args), _stack(args), GRID_LIMIT // 2 + 1, run_chunk
+        )
+    return _time_first(output, args), *state
+
+
+class Recurrent(Operation[Values]):
+    functions = tuple(
+        f"aten::{cell}.{form}"
+        for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+        for form in ("input", "data")
+    )
+    ops = ("rnn", "rnn_backward")
+    guards = (
+        Guard("rnn-layout", _has_scattered_state, _with_contiguous_state),
+        Guard("rnn-length-limit", _is_too_long, _in_time_chunks),
+    )
+    may_refuse = True
+    above_autocast = True
+
+    def key(self, *args: Any, **kwargs: Any) -> Hashable:
+        return super().key(*args, **kwargs), self.autocast_dtype()
+
+    def is_valid(self, args: Values) -> bool:
+        stack = _stack(args)
+        tensors = self.autocast(
+            (args[0], *stack.state, *stack.weights), lambda each, dtype: each.new_empty(0, dtype=dtype)
+        )
+        operands = {(each.device, each.dtype) for each in tensors}
+        return len(operands) == 1 and args[0].numel() > 0
+
+    def taken(self, args: Values) -> str:
+        dtype, state = args[0].dtype, _stack(args).state
+        if self.device_type != "cpu":
+            usable = private.get_flag("cudnn.enabled") and (
+                dtype != torch.bfloat16 or private.cudnn_takes(args[0])
+            )
+        else:
+            plain_lstm = self.function == "aten::lstm.input" and state[0].shape == state[1].shape
+            usable = plain_lstm and private.get_flag("onednn.enabled") and private.onednn_supports(dtype)
+        return self.library if usable else "native"
+
+    def accepts(self, route: str, args: Values) -> bool:
+        return route == "stepwise" or (not _is_packed(args) and super().accepts(route, args))
+
+    def run(self, route: str, args: Values, taken: str) -> Any:
+        if route != "stepwise":
+            return super().run(route, args, taken)
+        stack, cell = _stack(args), self.function.removeprefix("aten::").partition(".")[0]
+        if _is_packed(args):
+            return kernels.layer_by_layer(
+                args[0], stack, kernels.stepwise(cell, stack.has_biases, args[1].tolist())
+            )
+        sequence = _time_first(args[0], args)
+        steps, batch = sequence.shape[:2]
+        direction = kernels.stepwise(cell, stack.has_biases, [batch] * steps)
+        output, *state = kernels.layer_by_layer(sequence.flatten(0, 1), stack, direction)
+        return _time_first(output.unflatten(0, (steps, batch)), args), *state

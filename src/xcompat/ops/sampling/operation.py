@@ -1,0 +1,92 @@
+"""grid_sample and interpolate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xcompat.ops import private
+from xcompat.ops.operation import GRID_LIMIT, INDEX_LIMIT, Guard, Operation, Values, spans
+
+_BILINEAR = _ZEROS = 0
+_CUDNN_CHANNEL_LIMIT = 1024
+
+
+def _is_too_large_to_sample(args: Values) -> bool:
+    input, grid = args[:2]
+    outputs = grid.numel() // 2 * input.shape[1]
+    return bool(input.shape[0] > GRID_LIMIT or max(input.numel(), grid.numel(), outputs) > INDEX_LIMIT)
+
+
+class GridSample(Operation[Values]):
+    functions = ("aten::grid_sampler",)
+    ops = ("grid_sample", "grid_sample_backward")
+    # torch's own kernel is a single fused one too, and has no such limits.
+    guards = (Guard("grid-sample-limit", _is_too_large_to_sample),)
+    may_refuse = True
+
+    def is_valid(self, args: Values) -> bool:
+        input, grid = args[:2]
+        return super().is_valid(args) and input.dim() in (4, 5) and input.dtype == grid.dtype
+
+    def taken(self, args: Values) -> str:
+        input, _, mode, padding, align_corners = args
+        on_cudnn = (
+            self.device_type != "cpu"
+            and self.library == "cudnn"
+            and private.get_flag("cudnn.enabled")
+            and (mode, padding, align_corners, input.dim()) == (_BILINEAR, _ZEROS, True, 4)
+            and input.dtype != torch.bfloat16
+            and input.shape[1] <= _CUDNN_CHANNEL_LIMIT
+        )
+        return "cudnn" if on_cudnn else "native"
+
+    def accepts(self, route: str, args: Values) -> bool:
+        return route == "native" or super().accepts(route, args)
+
+    def run(self, route: str, args: Values, taken: str) -> Any:
+        if route == "native":
+            return (torch.grid_sampler_2d if args[0].dim() == 4 else torch.grid_sampler_3d)(*args)
+        return super().run(route, args, taken)
+
+
+def _largest_plane(args: Values) -> int:
+    input, sizes, factors = args[0], args[1], args[-1]
+    plane = math.prod(input.shape[2:])
+    return int(max(plane, math.prod(sizes) if sizes else plane * math.prod(factors or [1])))
+
+
+def _is_too_large_to_resize(args: Values) -> bool:
+    return bool(math.prod(args[0].shape[:2]) * _largest_plane(args) >= INDEX_LIMIT)
+
+
+def _resize_in_pieces(args: Values, run: Callable[[Values], Tensor]) -> Tensor:
+    input, planes = args[0], max(INDEX_LIMIT // 2 // _largest_plane(args), 1)
+
+    def samples(part: Tensor) -> Tensor:
+        pieces = [run((part.narrow(1, *span), *args[1:])) for span in spans(part.shape[1], planes)]
+        return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
+
+    batches = spans(input.shape[0], max(planes // input.shape[1], 1))
+    return torch.cat([samples(input.narrow(0, *span)) for span in batches])
+
+
+class Interpolate(Operation[Values]):
+    functions = tuple(
+        f"aten::{name}.vec"
+        for name in (
+            *(
+                f"{kind}{dims}d"
+                for kind in ("upsample_nearest", "_upsample_nearest_exact")
+                for dims in (1, 2, 3)
+            ),
+            *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
+            *(f"_upsample_{kind}_aa" for kind in ("bilinear2d", "bicubic2d")),
+        )
+    )
+    ops = ("interpolate", "interpolate_backward")
+    guards = (Guard("interpolate-index-limit", _is_too_large_to_resize, _resize_in_pieces),)

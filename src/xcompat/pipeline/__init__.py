@@ -1,0 +1,1 @@
+"""`configure()` and `probe()`, which join detection, probing, policy and routing."""

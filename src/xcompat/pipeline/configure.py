@@ -1,0 +1,201 @@
+"""`configure()`: probe, decide and apply, without importing torch. request.py says why imports come late."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+
+from xcompat.errors import UsageError, XcompatWarning
+from xcompat.importing import when_imported
+from xcompat.store import settings_file
+from xcompat.store.plans import ForeignDevice, Request, device_id
+from xcompat.text import say
+from xcompat.variables import DEFAULT_TIMEOUT, case_timeout, is_disabled, set_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from xcompat.calls import Watch
+    from xcompat.policy.model import Policy
+    from xcompat.probing.results import Report
+    from xcompat.store.plans import Plan
+
+
+class Configuration:
+    """A policy that is in force. It also has the policy's own attributes: `decisions`, `flags`, and so on."""
+
+    def __init__(self, plan: Plan, request: Request | None = None) -> None:
+        self._plan, self._request = plan, request
+        self._undo_steps: list[Callable[[], None]] = []
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        from xcompat.policy.model import Policy
+        from xcompat.records import from_json
+
+        return from_json(Policy, self._plan["policy"])
+
+    @functools.cached_property
+    def report(self) -> Report | None:
+        if (request := self._request) is None:
+            return None
+        from xcompat.pipeline.probe import stored_report
+
+        return stored_report(request.stack, request.device, request.timeout, frozenset(self._plan["without"]))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(object.__getattribute__(self, "policy"), name)
+
+    def summary(self) -> str:
+        return self._plan["summary"]
+
+    def __str__(self) -> str:
+        return str(self.policy) if self._request else self.summary()
+
+    def __repr__(self) -> str:
+        return f"<xcompat {self.summary()}>"
+
+    def undo(self) -> None:
+        """Put torch and the environment back as they were."""
+        with _lock:
+            while self._undo_steps:
+                self._undo_steps.pop()()
+            _active[:] = [each for each in _active if each[0] is not self]
+
+    def _apply(self, watch: Watch | None, strict: bool) -> None:
+        for repair in self._plan["policy"]["repairs"]:
+            self._undo_steps.append(set_variables(repair["setup"]["variables"]))
+            if preload := repair["setup"]["preload"]:
+                from xcompat.detection.loaded import load_libraries
+
+                load_libraries(preload)
+
+        def install() -> None:
+            with _forgiving(strict, "xcompat could not install its routes"):
+                from xcompat.routing.install import Installation
+
+                self._undo_steps.append(Installation(self.policy, watch).undo)
+
+        self._undo_steps.append(when_imported("torch", after=install))
+
+
+_lock = threading.RLock()
+_active: list[tuple[Configuration, tuple[object, ...], Watch | None]] = []
+_BAD_SETTINGS = "xcompat is ignoring its settings file"
+_NOTHING_ASKED: tuple[object, ...] = (None, {}, None)
+
+
+def _idle(because: str) -> Configuration:
+    return Configuration(
+        {"policy": {}, "summary": because, "changes": [], "without": [], "needs_early_start": False}
+    )
+
+
+@contextlib.contextmanager
+def _forgiving(strict: bool, consequence: str, kind: type[Exception] = Exception) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        if strict:
+            raise
+        with contextlib.suppress(XcompatWarning):  # Not even `-W error` may stop the app.
+            warnings.warn(f"{consequence}: {error}", XcompatWarning, stacklevel=4)
+
+
+def _checked(**sections: Mapping[str, object] | None) -> dict[str, Any]:
+    """The overrides that were given. A wrong one is the programmer's mistake, and raises."""
+    given = {name: items for name, items in sections.items() if items is not None}
+    if given:
+        from xcompat.policy.settings import from_arguments
+
+        from_arguments(**given)
+    return {name: dict(items) for name, items in given.items() if items}
+
+
+def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -> Configuration:
+    plan = None if refresh else request.recall()
+    if plan is not None and not (plan["needs_early_start"] and "torch" in sys.modules):
+        return Configuration(plan, request)
+    from xcompat.pipeline.assessment import resolve
+    from xcompat.policy.settings import from_source
+    from xcompat.progress import Narrator, Progress
+    from xcompat.store.cache import writable_dir
+
+    readable = settings_file.NO_FILE
+    with _forgiving(strict, _BAD_SETTINGS):
+        from_source(request.settings)
+        readable = request.settings
+    if readable != request.settings:  # A plan under the bad file's name would silence the warning.
+        request = Request(request.device, request.arguments, readable, request.timeout)
+    later = " Later starts reuse the results." if not refresh and writable_dir("") else ""
+    progress = Progress() if quiet else Narrator(f"Testing this machine's kernels.{later}")
+    found, plan = resolve(request, refresh, progress)
+    made = Configuration(plan, request)
+    made.report, made.policy = found
+    return made
+
+
+def configure(
+    device: object = None,
+    *,
+    routes: Mapping[str, str] | None = None,
+    guards: Mapping[str, bool] | None = None,
+    repairs: Mapping[str, bool] | None = None,
+    flags: Mapping[str, bool | None] | None = None,
+    settings: str | os.PathLike[str] | None = None,
+    tuned: bool | None = None,
+    refresh: bool = False,
+    timeout: float | None = None,
+    strict: bool = False,
+    quiet: bool = False,
+    watch: Watch | None = None,
+) -> Configuration:
+    """Keep torch off this machine's broken paths. It is best called before `import torch`, and works after.
+
+    The first call on a machine probes it in a child process; later ones read the stored result. A wrong
+    argument raises ValueError. Any other failure only warns, unless `strict`. docs/api.md has the rest.
+    """
+    if is_disabled():
+        return _idle("switched off by XCOMPAT_DISABLE.")
+    options = None if tuned is None else {"tuned": tuned}
+    arguments = _checked(routes=routes, guards=guards, repairs=repairs, flags=flags, options=options)
+    seconds = DEFAULT_TIMEOUT if timeout is None else case_timeout(timeout)
+    if not isinstance(settings, str | os.PathLike | None):
+        raise UsageError(f"`settings` must be the path of a file, not {type(settings).__name__}.")
+    if watch is not None and not hasattr(getattr(watch, "observer", None), "begin"):
+        raise UsageError("`watch` must be an xcompat.calls.Watch, whose observer has begin() and end().")
+    asked = None
+    with _forgiving(strict, "Nothing was changed", ForeignDevice):
+        name = device_id(device)
+        asked = (name, arguments, settings)
+    if asked is None:
+        return _idle(f"nothing is changed on {device}.")
+    with _lock:
+        current, earlier, watching = _active[0] if _active else (None, None, None)
+        if current and asked in (earlier, _NOTHING_ASKED) and not refresh and watch in (None, watching):
+            return current
+        source, watch = settings_file.NO_FILE, watch or watching
+        with _forgiving(strict, _BAD_SETTINGS):
+            source = settings_file.read(settings)
+        with _forgiving(strict, "xcompat is using its usual timeout"):
+            seconds = case_timeout(timeout)
+        with _forgiving(strict, "xcompat could not start, and changes nothing"):
+            made = _configuration(Request(name, arguments, source, seconds), refresh, quiet, strict)
+            if current:  # Only now, so that a failure above leaves the app protected.
+                current.undo()
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(made.undo)
+                made._apply(watch, strict)
+                on_failure.pop_all()
+            _active.append((made, asked, watch))
+            for line in () if quiet else made._plan["changes"]:
+                say(line)
+        return _active[0][0] if _active else _idle("could not start, so nothing is changed.")

@@ -1,0 +1,82 @@
+"""`probe()`: the stored report, or a new one."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import replace
+
+from xcompat.detection.model import Environment
+from xcompat.detection.system import system_name
+from xcompat.probing.results import Report
+from xcompat.progress import Progress
+from xcompat.store import reports
+from xcompat.store.plans import device_id
+from xcompat.text import say
+from xcompat.variables import case_timeout, is_disabled
+
+
+def probe(
+    device: object = None,
+    full: bool = False,
+    refresh: bool = False,
+    timeout: float | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Report:
+    """Test every GPU, or `device`, or the CPU where there is no GPU. Nothing in this process changes.
+
+    `full` adds the calls that are known to fault or to need much memory. `timeout` is for one case, in seconds.
+    Under XCOMPAT_DISABLE nothing is tested, and the report is empty.
+    """
+    if is_disabled():
+        return Report(Environment("cpu", system_name(), platform.python_version()), (), finished=False)
+    return report_for(
+        reports.stack_key(), device_id(device), full, refresh, case_timeout(timeout), progress or Progress()
+    )
+
+
+def stored_report(
+    stack: str, device: str | None, timeout: float, without: frozenset[str] = frozenset()
+) -> Report | None:
+    report = reports.load(reports.report_name(stack, device, without), timeout)
+    if report is None and (device or without):  # The whole machine's report may hold the answer.
+        whole = reports.load(reports.report_name(stack, None), timeout)
+        probed = {result.device for result in whole.results} if whole else set()
+        if whole and (device is None or probed == {device} or (device == "cuda" and "cpu" not in probed)):
+            return replace(whole, finished=whole.finished and not without)
+    return report
+
+
+def report_for(
+    stack: str,
+    device: str | None,
+    full: bool,
+    refresh: bool,
+    timeout: float,
+    progress: Progress,
+    without: frozenset[str] = frozenset(),
+) -> Report:
+    """`without` leaves repairs out of the search."""
+    name = reports.report_name(stack, device, without)
+    earlier = stored_report(stack, device, timeout, without)
+    if earlier and not refresh and earlier.settled and (earlier.full or not full):
+        return earlier
+    with reports.turn(name, lambda: progress.step("Waiting for another process's probe")):
+        latest = stored_report(stack, device, timeout, without)
+        # Finished while we waited: it is fresh, and what it left open would stay open for us too.
+        if latest and latest != earlier and latest.finished and (latest.full or not full):
+            return latest
+        from xcompat.pipeline.probe_run import ProbeRun
+
+        examination = ProbeRun(
+            device, full, timeout, progress, lambda part: reports.store(name, part, timeout)
+        )
+        report = examination.run(None if refresh else latest, without)
+        if not reports.store(name, report, timeout):
+            say(
+                "The result cannot be stored, so every start will probe. "
+                "Set XCOMPAT_CACHE_DIR to a folder of your own."
+            )
+        elif refresh:
+            reports.retire_others(stack, name, report)
+        return report

@@ -1,0 +1,53 @@
+"""What torch sees."""
+
+from __future__ import annotations
+
+import importlib.util
+import platform
+from pathlib import Path
+
+import torch
+
+from xcompat.detection.loaded import loaded_libraries
+from xcompat.detection.model import Device, Runtime, TorchBuild, TorchView
+from xcompat.process.channel import Message
+from xcompat.records import to_json
+
+_SOURCE = "torch, in the probe's worker"
+
+
+def _gpu(index: int) -> Device:
+    card = torch.cuda.get_device_properties(index)
+    runtime: Runtime = "zluda" if card.name.endswith("[ZLUDA]") else "cuda" if torch.version.cuda else "rocm"
+    architecture = f"sm_{card.major}{card.minor}"
+    if runtime == "rocm":
+        architecture = getattr(card, "gcnArchName", "").partition(":")[0]
+    integrated = bool(card.is_integrated)
+    return Device(
+        card.name, runtime, f"cuda:{index}", architecture or None, card.total_memory, integrated, _SOURCE
+    )
+
+
+def run(with_gpus: bool) -> Message:
+    gpus = (
+        tuple(map(_gpu, range(torch.cuda.device_count()))) if with_gpus and torch.cuda.is_available() else ()
+    )
+    cpu = (
+        Device(platform.processor() or "CPU", "cpu", "cpu", platform.machine(), source=_SOURCE)
+        if not gpus
+        else None
+    )
+    build = TorchBuild(
+        str(torch.__version__),
+        torch.version.cuda,
+        torch.version.hip,
+        str(Path(torch.__file__).parent),
+        tuple(torch.cuda.get_arch_list()) if gpus else (),
+        _SOURCE,
+    )
+    view = TorchView(build, (cpu,) if cpu else gpus, loaded_libraries())
+    return {
+        "status": "ok",
+        "view": to_json(view),
+        "torchvision": bool(importlib.util.find_spec("torchvision")),
+    }

@@ -1,0 +1,132 @@
+"""Time some routes against each other on one call. They take turns, so a busy GPU slows all alike."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import torch
+
+from xcompat.calls import Call
+from xcompat.ops import private
+from xcompat.ops.attention.operation import AttentionOperation
+from xcompat.ops.cases import in_new_shape
+from xcompat.probing.tolerances import tolerance
+from xcompat.probing.worker.prepared_call import PreparedCall
+from xcompat.probing.worker.verdicts import difference, verdict_on
+from xcompat.process.channel import Message
+from xcompat.records import from_json
+
+_LONGEST_BURST = 20
+_HOPELESS_RATIO, _HOPELESS_SECONDS = 5, 0.02
+"""In a long race, a route this far behind after one reading is not worth more."""
+_unseen = itertools.count(1)
+
+
+class _Track:
+    def __init__(self, call: Call, lanes: bool) -> None:
+        self._trial = PreparedCall(call)
+        self._args = self._trial.args
+        self.taken = self._trial.operation.taken(self._args)
+        guards = self._trial.operation.guards
+        self.has_lane = lanes and call.op == "sdpa" and not any(each.applies(self._args) for each in guards)
+        """Whether every route is as direct as torch's own, once the router has seen the call."""
+
+    def in_order(self, routes: Sequence[str], avoid: Sequence[str]) -> list[str]:
+        """Those that can run the call, led by the one that the router takes without tuning."""
+        return list(self._trial.operation.candidates(self._args, self.taken, routes, avoid, rank=bool(avoid)))
+
+    def suits(self, route: str) -> bool:
+        return self._trial.operation.suits(route, self._args, self.taken)
+
+    def _runner(self, route: str) -> Callable[[], object]:
+        operation, args = cast(AttentionOperation, self._trial.operation), self._args
+        if not self.has_lane:
+            return functools.partial(self._trial.run, route, args, self.taken)
+        kernel = operation.original if route == self.taken else operation.prepared(route, args, self.taken)
+        return functools.partial(operation.on_operands(args, route, kernel), *args[:4])
+
+    def time(self, route: str, calls: int = 1) -> tuple[float, float]:
+        """The seconds of one call, and the part of them spent on the host."""
+        run = self._runner(route)
+        self._trial.synchronize()
+        started = time.perf_counter()
+        for _ in range(calls):
+            run()
+        queued = time.perf_counter()
+        self._trial.synchronize()
+        return (time.perf_counter() - started) / calls, (queued - started) / calls
+
+    def warm_up(self, route: str) -> tuple[list[Any], int]:
+        """The outputs, and the peak of memory beyond what was in use."""
+        if self._trial.call.device == "cpu":
+            return self._trial.run(route, self._args, self.taken), 0
+        # The first call also allocates the libraries' workspaces.
+        self._trial.run(route, self._args, self.taken)
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        outputs = self._trial.run(route, self._args, self.taken)
+        return outputs, torch.cuda.max_memory_allocated() - before
+
+
+def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Message]:
+    """The routes that can run the call, each compared with the first."""
+    times: dict[str, Message] = {}
+    standard: list[Any] = []
+    for route in routes:
+        try:
+            outputs, peak = track.warm_up(route)
+            standard = standard or [None if each is None else each.detach() for each in outputs]
+            pairs = ((got, right) for got, right in zip(outputs, standard, strict=False) if right is not None)
+            agrees = all(difference(got, right) <= 2 * tolerance(call) for got, right in pairs)
+        except RuntimeError as error:
+            if verdict_on(error, call.device).get("dead"):
+                raise
+            continue
+        times[route] = {"peak": peak, "agrees": agrees, "steady": [], "host": [], "new_shape": []}
+        times[route]["has_lane"] = track.has_lane
+        del outputs
+    return times
+
+
+def _race(
+    call: Call, routes: Sequence[str], avoid: Sequence[str], rounds: int, new_shapes: int, burst: float
+) -> Message:
+    lanes = bool(burst) and call.device != "cpu" and private.suits_lanes()  # Only tuning sends bursts.
+    track = _Track(call, lanes)
+    taken = track.taken
+    entrants = track.in_order(routes, avoid)
+    times = _enter(track, call, entrants)
+    first = {route: track.time(route) for route in times}
+    limit = max(_HOPELESS_RATIO * min(first.values(), default=(0,))[0], _HOPELESS_SECONDS)
+    contenders = [route for route in times if not burst or first[route][0] <= limit]
+    for route in times.keys() - contenders:
+        times[route] |= {"steady": [first[route][0]], "host": [first[route][1]]}
+    for _, route in itertools.product(range(rounds), contenders):
+        steady, host = track.time(route, min(max(int(burst / first[route][0]), 1), _LONGEST_BURST))
+        times[route]["steady"].append(steady)
+        times[route]["host"].append(host if call.device != "cpu" else 0.0)
+    for _ in range(new_shapes):
+        del track
+        track = _Track(in_new_shape(call, next(_unseen)), lanes)
+        for route in filter(track.suits, contenders):
+            times[route]["new_shape"].append(track.time(route)[0])
+    return {"status": "ok", "taken": taken, "current": next(iter(entrants), None), "times": times}
+
+
+def run(
+    call: Message,
+    routes: list[str] | None,
+    rounds: int,
+    new_shapes: int = 0,
+    burst: float = 0,
+    avoid: Sequence[str] = (),
+) -> Message:
+    """The route that torch takes always runs, unless it is in `avoid`. `burst` is the seconds to queue per reading."""
+    try:
+        return _race(from_json(Call, call), routes or [], avoid, rounds, new_shapes, burst)
+    except Exception as error:
+        return verdict_on(error, call["device"])

@@ -1,1 +1,0 @@
-"""Replacement kernels: plain functions of tensors that change no state in torch."""

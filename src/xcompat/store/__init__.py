@@ -1,0 +1,1 @@
+"""The files that xcompat keeps: reports, plans, learned and tuned routes, and the settings file."""

@@ -1,0 +1,92 @@
+"""What configure() was asked for, and the plan that it last made of that.
+
+A warm start ends here. It builds no record and decides nothing, because the imports for that cost
+more than all the rest; so this module, and those that it imports, keep to light modules.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from xcompat.errors import UsageError
+from xcompat.store import cache, reports, settings_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypedDict
+
+    class Plan(TypedDict):
+        policy: dict[str, Any]
+        summary: str
+        changes: list[str]
+        without: list[str]
+        """The repairs that its report's search left out."""
+        needs_early_start: bool
+        """Whether it holds only for a process that has yet to import torch."""
+
+
+_FOLDER = "plans"
+_SOURCES = (reports.FOLDER, "learned", "tuned")
+
+
+class ForeignDevice(UsageError):
+    """torch knows this kind of device, and xcompat does not."""
+
+
+def device_id(device: object) -> str | None:
+    """torch's name for a device given as text, an index or a torch.device. None and 'cuda' mean every GPU."""
+    if device is None:
+        return None
+    name = str(device).strip().lower()
+    if name in ("cpu", "cpu:0", "cuda"):
+        return name.partition(":")[0]
+    if index := re.fullmatch(r"(?:cuda:)?([0-9]{1,3})", name):
+        return f"cuda:{int(index[1])}"
+    if name.partition(":")[0] in ("mps", "xpu", "xla", "npu", "hpu", "mtia", "meta", "privateuseone"):
+        raise ForeignDevice(f"xcompat has no routes for {name[:40]}. It covers cpu, cuda and cuda:N.")
+    raise UsageError(f"{name[:40]!r} is not a device. Use cpu, cuda or cuda:N, also for AMD cards.")
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:16]
+
+
+class Request:
+    def __init__(
+        self, device: str | None, arguments: Mapping[str, Any], settings: settings_file.Source, timeout: float
+    ) -> None:
+        self.device, self.arguments, self.settings, self.timeout = device, arguments, settings, timeout
+        self.stack = reports.stack_key()
+        self._name = f"{self.stack}-{_digest(device, arguments, settings, timeout)}.json"
+
+    def inputs(self) -> str:
+        """A digest of the files that a plan follows from, xcompat's own among them."""
+        package = Path(__file__).parents[1]
+        files = [file for folder in _SOURCES for file in cache.files(folder, self.stack)]
+        files += [package / name for name in ("ops/__init__.py", "pipeline/assessment.py", "store/plans.py")]
+        files += sorted(file for file in (package / "policy").iterdir() if file.suffix)
+        stamps = []
+        for file in files:
+            with contextlib.suppress(OSError):
+                status = os.stat(file)
+                stamps.append((file.name, status.st_size, status.st_mtime_ns, status.st_ino))
+        return _digest(reports.report_name(self.stack, self.device), stamps)
+
+    def recall(self) -> Plan | None:
+        stored = cache.load(_FOLDER, self._name)
+        with contextlib.suppress(TypeError, KeyError):
+            if stored["seal"] == _digest(self.inputs(), stored["plan"]):
+                plan: Plan = json.loads(stored["plan"])
+                return plan
+        return None
+
+    def remember(self, plan: Plan, inputs: str) -> None:
+        """`inputs` is from before the plan was made, so that a file that changed meanwhile voids it."""
+        text = json.dumps(plan)
+        cache.store(_FOLDER, self._name, {"seal": _digest(inputs, text), "plan": text}, reports.KEPT_FILES)

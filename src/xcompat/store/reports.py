@@ -1,0 +1,162 @@
+"""Reports, stored under a key made of everything that can change them."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+
+from xcompat import __version__
+from xcompat.detection.fingerprint import stack_fingerprint
+from xcompat.detection.loaded import app_loaded_libraries
+from xcompat.store import cache
+from xcompat.variables import DEFAULT_TIMEOUT, users_environment
+
+TYPE_CHECKING = False  # A warm configure() needs the key and no report, whose classes are slow to build.
+if TYPE_CHECKING:
+    from xcompat.probing.results import Report
+
+PROBE_VERSION = 1
+"""Raise it when a case, a route or a tolerance changes."""
+
+FOLDER = "reports"
+KEPT_FILES = 64
+_SHORTEST_TRUSTED_WAIT = 1.0
+_PREFIXES = (
+    *("CUDA_", "CUDNN_", "CUBLAS", "CUFFT_", "NVIDIA_", "TORCH_", "PYTORCH_", "ATEN_", "DISABLE_ADDMM"),
+    *("HIP", "HSA_", "ROC", "MIOPEN_", "AMD_", "GPU_", "AOTRITON_", "ZLUDA"),
+    *("ONEDNN_", "DNNL_", "MKL_", "LD_", "DYLD_", "GLIBC_TUNABLES"),
+)
+# torch and its libraries set these by themselves, or they only say where to log and cache.
+_IRRELEVANT = (
+    *("CUDA_MODULE_LOADING", "MKL_NUM_THREADS", "MKL_THREADING"),
+    *("TORCH_HOME", "TORCH_LOGS", "TORCH_NCCL_", "TORCH_COMPILE_", "TORCH_CPP_LOG", "TORCH_DISTRIBUTED_"),
+)
+# These differ between the ranks, folders and launchers of one stack.
+_INCIDENTAL = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "PWD", "PYTHONPATH")
+_FILE_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "CUDNN_ERRATA_JSON_FILE")
+_LARGEST_READ = 1 << 20
+
+
+def _python_path(environment: dict[str, str]) -> list[str]:
+    return [
+        each for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each and not _is_ours(each)
+    ]
+
+
+def _injected_files(environment: dict[str, str]) -> Iterator[str]:
+    """Files that get into the worker beside torch."""
+    for name in _FILE_VARIABLES:
+        value = environment.get(name, "")
+        yield from filter(None, value.replace(":", " ").split() if name.startswith("LD_") else [value])
+    yield from app_loaded_libraries()
+    # Python looks for these before it adds the script's folder, or the current one, to its path.
+    own = [each for each in map(str, sys.path) if each.endswith("-packages")]
+    for folder in dict.fromkeys([*_python_path(environment), os.path.dirname(os.__file__), *own]):
+        for name in ("sitecustomize.py", "usercustomize.py", "sitecustomize/__init__.py"):
+            yield os.path.abspath(os.path.join(folder, name))
+
+
+def _is_ours(folder: str) -> bool:
+    """`xcompat run` adds a folder to the import path, and must share the cache with `xcompat probe`."""
+    return folder.endswith(os.path.join("xcompat", "launchers", "boot"))
+
+
+def stack_variables(environment: dict[str, str]) -> dict[str, str]:
+    """Those that torch or a GPU library reads."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if name.startswith(_PREFIXES) and not name.startswith(_IRRELEVANT)
+    }
+
+
+def stack_key() -> str:
+    environment = users_environment()
+    names = set(stack_variables(environment))
+    files = {}
+    for path in _injected_files(environment):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            content = file.read(_LARGEST_READ) if status.st_size <= _LARGEST_READ else b""
+            files[path] = (
+                hashlib.sha256(content).hexdigest() if content else f"{status.st_size} {status.st_mtime_ns}"
+            )
+            # Such a file may be steered by variables of its own, and then it names them.
+            mentioned = {word.decode() for word in re.findall(rb"[A-Z][A-Z0-9_]{3,}", content)}
+            names |= {name for name in mentioned & environment.keys() if not name.endswith(_INCIDENTAL)}
+    facts = [
+        stack_fingerprint(),
+        {name: environment[name] for name in names},
+        files,
+        _python_path(environment),
+    ]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def report_name(stack: str, device: str | None, without: frozenset[str] = frozenset()) -> str:
+    variant = json.dumps([__version__, PROBE_VERSION, device, sorted(without)])
+    return f"{stack}-{hashlib.sha256(variant.encode()).hexdigest()[:8]}.json"
+
+
+def load(name: str, timeout: float = DEFAULT_TIMEOUT) -> Report | None:
+    """None for a missing, torn or foreign file. A hang counts as untested for a caller who will wait longer."""
+    from dataclasses import replace
+
+    from xcompat.ops import DTYPES, OPS
+    from xcompat.probing.results import Report
+    from xcompat.records import SCHEMA, from_json
+
+    stored = cache.load(FOLDER, name)
+    try:
+        report, waited = from_json(Report, stored["report"]), float(stored.get("timeout", DEFAULT_TIMEOUT))
+        known = all(each.op in OPS and each.dtype in DTYPES for each in report.results + report.final_results)
+        if stored["schema"] != SCHEMA or not known or (report.finished and not report.results):
+            return None
+    except (TypeError, KeyError, ValueError):
+        return None
+    wanted = _SHORTEST_TRUSTED_WAIT if timeout == DEFAULT_TIMEOUT else timeout
+    if waited < wanted and any(each.status == "hang" for each in report.results):
+        certain = tuple(each for each in report.results if each.status != "hang" and not each.inferred)
+        return replace(report, results=certain, finished=False)
+    return report
+
+
+def store(name: str, report: Report, timeout: float = DEFAULT_TIMEOUT) -> bool:
+    from xcompat.records import SCHEMA, to_json
+
+    return cache.store(
+        FOLDER, name, {"schema": SCHEMA, "timeout": timeout, "report": to_json(report)}, KEPT_FILES
+    )
+
+
+def retire_others(stack: str, name: str, report: Report) -> None:
+    """Remove the stack's other reports on the same devices, which would otherwise outlive a refresh."""
+    devices = {result.device for result in report.results}
+    for other in {file.name for file in cache.files(FOLDER, stack)} - {name}:
+        older = load(other)
+        if older is None or any(result.device in devices for result in older.results):
+            cache.remove(FOLDER, other)
+
+
+@contextlib.contextmanager
+def turn(name: str, on_waiting: Callable[[], None]) -> Iterator[None]:
+    """Let one process probe while the others wait. Where nothing can be locked, each probes for itself."""
+    with contextlib.ExitStack() as held:
+        # Some file systems have no locks, and a filelock lent to an older Python may not even import.
+        with contextlib.suppress(Exception):
+            import filelock
+
+            if folder := cache.writable_dir("locks"):
+                lock = filelock.FileLock(folder / f"{name}.lock")
+                try:
+                    lock.acquire(timeout=1)
+                except filelock.Timeout:
+                    on_waiting()
+                    lock.acquire()
+                held.callback(lock.release)
+        yield

@@ -1,0 +1,85 @@
+"""Learned and tuned decisions on disk. Each belongs to one stack and lapses with it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xcompat.calls import Call
+from xcompat.errors import XcompatError
+from xcompat.ops import OPS
+from xcompat.policy.model import Decision
+from xcompat.records import SCHEMA, from_json, to_json
+from xcompat.store import cache
+
+_LEARNED, _TUNED = "learned", "tuned"
+
+
+@dataclass(frozen=True)
+class LearnedRule:
+    id: str
+    stack: str
+    call: Call
+    decision: Decision
+
+
+def _store(folder: str, name: str, body: dict[str, object]) -> None:
+    if not cache.store(folder, name, {"schema": SCHEMA, **body}):
+        raise XcompatError(
+            f"Cannot write to {cache.cache_dirs()[0]}. Set XCOMPAT_CACHE_DIR to a folder of your own."
+        )
+
+
+def _remove(folder: str, name: str) -> None:
+    cache.remove(folder, name)
+    if left := cache.files(folder, name):
+        raise XcompatError(f"Cannot remove {left[0]}. Check its permissions, or delete it yourself.")
+
+
+def _load(folder: str, name: str, key: str) -> Any:
+    body = cache.load(folder, name)
+    return body.get(key) if isinstance(body, dict) and body.get("schema") == SCHEMA else None
+
+
+def learned(stack: str = "") -> list[LearnedRule]:
+    """Of one stack, or of all."""
+    rules = []
+    for name in dict.fromkeys(file.name for file in cache.files(_LEARNED, stack)):
+        with contextlib.suppress(ValueError):
+            rules.append(from_json(LearnedRule, _load(_LEARNED, name, "rule")))
+    return [rule for rule in rules if rule.decision.op in OPS]
+
+
+def add_learned(rule: LearnedRule) -> None:
+    _store(_LEARNED, f"{rule.stack}-{rule.id}.json", {"rule": to_json(rule)})
+
+
+def remove_learned(rule: LearnedRule) -> None:
+    _remove(_LEARNED, f"{rule.stack}-{rule.id}.json")
+
+
+def tuned(stack: str) -> tuple[Decision, ...]:
+    try:
+        table = from_json(tuple[Decision, ...], _load(_TUNED, f"{stack}.json", "decisions"))
+    except ValueError:
+        return ()
+    return tuple(decision for decision in table if decision.op in OPS)
+
+
+def set_tuned(stack: str, decisions: Sequence[Decision]) -> None:
+    _store(_TUNED, f"{stack}.json", {"decisions": to_json(decisions)})
+
+
+def forget_tuned() -> int:
+    """Remove the tuned choices of every stack, and say how many there were."""
+    stacks = {file.stem for file in cache.files(_TUNED)}
+    count = sum(len(tuned(stack)) for stack in stacks)
+    for stack in stacks:
+        _remove(_TUNED, f"{stack}.json")
+    return count
+
+
+def decisions_for(stack: str, with_tuned: bool = True) -> tuple[Decision, ...]:
+    return (*(rule.decision for rule in learned(stack)), *(tuned(stack) if with_tuned else ()))

@@ -1,1 +1,0 @@
-"""One module for each kind of task. Its `run` takes the task's JSON arguments and returns a JSON object."""
