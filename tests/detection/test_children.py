@@ -9,10 +9,15 @@ from support import rigs
 from xcompat.process.exits import describe_exit, is_native_crash
 
 ENTRY = """
-import importlib.util, xcompat
+import dataclasses, importlib.util, xcompat
+
+@dataclasses.dataclass
+class Said:
+    file: str
+    has_neighbour: bool
 
 def serve(channel):
-    channel.send({"said": [xcompat.__file__, bool(importlib.util.find_spec("neighbour"))]})
+    channel.tell(Said(xcompat.__file__, bool(importlib.util.find_spec("neighbour"))))
 """
 APP = """
 import sys
@@ -20,7 +25,7 @@ sys.path.insert(0, sys.argv[1])
 from xcompat.process.child import Child
 del sys.path[0]
 with Child("entry") as child:
-    print(*child.receive(60)["said"])
+    print(*vars(child.receive(60)).values())
 """
 
 

@@ -8,26 +8,35 @@ from support.standins import Machine
 
 pytestmark = pytest.mark.rig
 ENTRY = """
-import faulthandler, os, subprocess, sys, time
+import dataclasses, faulthandler, os, subprocess, sys, time
+
+@dataclasses.dataclass
+class Do:
+    order: str
+
+@dataclasses.dataclass
+class Started:
+    pids: tuple[int, ...]
 
 def serve(channel):
-    order = channel.receive()["order"]
+    order = channel.hear().order
     if order == "abort":
         os.abort()
     if order == "fault":
         faulthandler._read_null()
     sleeper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
-    channel.send({"pids": [os.getpid(), sleeper.pid]})
+    channel.tell(Started((os.getpid(), sleeper.pid)))
     time.sleep(100)
 """
 START = """
 import ctypes, json, os, subprocess, sys
+from entry import Do
 from xcompat.process.exits import describe_exit
 from xcompat.process.child import Child
 
 def start(order):
     child = Child("entry")
-    child.send({"order": order})
+    child.send(Do(order))
     return child, child.receive(60)
 
 def watch(pids):
@@ -47,16 +56,14 @@ def windows(standins, tmp_path):
 
 
 def test_crashes_come_back_as_ntstatus_codes(windows):
-    said = windows(
-        "print(json.dumps([describe_exit(start(order)[1]['code']) for order in ('abort', 'fault')]))"
-    )
+    said = windows("print(json.dumps([describe_exit(start(order)[1].code) for order in ('abort', 'fault')]))")
     assert said == ["aborted (0xC0000409)", "accessed invalid memory (0xC0000005)"]
 
 
 def test_closing_a_child_ends_its_whole_tree(windows):
     script = """
 child, answer = start("sleep")
-handles = watch(answer["pids"])
+handles = watch(answer.pids)
 before = ended(handles, 0)
 child.close()
 print(json.dumps([before, ended(handles, 10000)]))
@@ -66,7 +73,7 @@ print(json.dumps([before, ended(handles, 10000)]))
 
 def test_a_killed_parent_leaves_no_process(windows):
     script = """
-code = "from parent import *; child, answer = start('sleep'); print(answer['pids'], flush=True)"
+code = "from parent import *; child, answer = start('sleep'); print(list(answer.pids), flush=True)"
 code += "; child.receive(100)"
 app = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
 handles = watch(json.loads(app.stdout.readline()))

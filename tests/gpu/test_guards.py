@@ -6,9 +6,9 @@ import pytest
 
 import xcompat
 from xcompat.policy.quirks import quirks
-from xcompat.probing import tasks
+from xcompat.policy.tasks import Install
 from xcompat.probing.cases.witnesses import WITNESSES, slack_for
-from xcompat.probing.tasks import AS_THE_APP, TorchWorker
+from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 
 pytestmark = pytest.mark.gpu
 
@@ -25,11 +25,11 @@ def test_every_witness_is_right_on_every_backend():
     device = report.environment.devices[0]
     statuses = {}
     with TorchWorker(report.setup, 120) as worker:
-        worker.use(device, [tasks.task("install", policy=xcompat.decide(report))])
+        worker.use(device, [Install(xcompat.decide(report))])
         for quirk in filter(lambda each: each.concerns(device), quirks()):
             for number, call in enumerate(WITNESSES[quirk.id]()):
                 for route in quirk.routes:
-                    case = tasks.case(
+                    case = Case(
                         replace(call, device="cuda:0"),
                         AS_THE_APP,
                         within=route,
@@ -38,8 +38,8 @@ def test_every_witness_is_right_on_every_backend():
                     )
                     statuses[quirk.id, number, route] = worker.run(case)
     assert {
-        name: reply for name, reply in statuses.items() if reply["status"] not in ("ok", "unsupported")
+        name: reply for name, reply in statuses.items() if reply.status not in ("ok", "unsupported")
     } == {}
-    reached = {name[0] for name, reply in statuses.items() if reply["status"] == "ok"}
+    reached = {name[0] for name, reply in statuses.items() if reply.status == "ok"}
     # torch itself keeps a batch norm of that size off cuDNN.
     assert {name[0] for name in statuses} - reached <= {"batch-norm-limit"}

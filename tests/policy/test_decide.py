@@ -16,7 +16,17 @@ from xcompat.policy import wording
 from xcompat.policy.model import Decision, Policy
 from xcompat.policy.quirks import Quirk
 from xcompat.policy.settings import from_arguments
-from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Report, Result, Sweep, Trial, Witness
+from xcompat.probing.results import (
+    BROKEN,
+    STATUS_WORDS,
+    Descriptor,
+    Reading,
+    Report,
+    Result,
+    Sweep,
+    Trial,
+    Witness,
+)
 from xcompat.probing.setups import Setup
 from xcompat.records import from_json, to_json
 
@@ -62,6 +72,16 @@ def test_neither_an_open_verdict_nor_a_fault_in_our_own_route_changes_torch(stat
     policy = decide(report(statuses))
     assert not policy.decisions and not policy.flags
     assert next(iter(statuses)).split()[1] not in policy.verified["cuda:0"]["conv2d float16"]
+
+
+@pytest.mark.parametrize(("measure", "avoided"), [("compiling", [("cudnn",)] * len(DTYPES)), ("silence", [])])
+def test_an_open_verdict_is_avoided_only_if_the_route_never_finished_compiling(measure, avoided):
+    found = report({"conv2d cudnn": "inconclusive"})
+    waited = tuple(
+        replace(each, reading=Reading(measure, 3600.0)) if each.status == "inconclusive" else each
+        for each in found.results
+    )
+    assert [each.avoid for each in decide(replace(found, results=waited)).decisions] == avoided
 
 
 def test_a_slow_route_is_better_than_none():

@@ -8,6 +8,8 @@ from support.reports import NVIDIA, report
 
 from xcompat import decide
 from xcompat.pipeline.policy_check import checked
+from xcompat.probing.supervisor import Reply
+from xcompat.probing.tasks import CaseReply
 
 TWIN = replace(NVIDIA, id="cuda:1")
 
@@ -20,18 +22,18 @@ class Worker:
 
     def use(self, device, then):
         self._mended = any(
-            (each["device"], each["op"], each["dtype"]) == self._subject and self._route not in each["routes"]
-            for each in then[0].arguments["policy"]["decisions"]
+            (each.device, each.op, each.dtype) == self._subject and self._route not in each.routes
+            for each in then[0].policy.decisions
         )
 
     def open(self):
-        return {"status": "ok"}
+        return Reply()
 
     def run(self, task):
-        call = task.arguments["call"]
-        if (call["device"], call["op"], call["dtype"]) == self._subject and not self._mended:
-            return {"status": "crash", "detail": "aborted"}
-        return {"status": "ok", "error": 0, "seconds": 0}
+        call = task.call
+        if (call.device, call.op, call.dtype) == self._subject and not self._mended:
+            return CaseReply("crash", "aborted")
+        return CaseReply()
 
 
 def check(statuses, op, route):

@@ -31,3 +31,11 @@ def test_a_word_of_compiling_is_heard(step):
     output = Output(TOKEN)
     output.drain(Pipe(b"[ZLUDA] Compilation is in progress. Please wait...\n", step))
     assert output.mentions_compiling
+
+
+@given(st.sampled_from("é日😀"), st.integers(0, 3), st.integers(0, 3))
+def test_a_cut_inside_a_character_spoils_only_that_character(letter, before, after):
+    output = Output(TOKEN)
+    output.drain(Pipe(("a" * before + letter * 3000 + "a" * after).encode(), 1000))
+    head, tail = output.text().split("\n[...]\n")
+    assert set(head.rstrip("\ufffd") + tail.lstrip("\ufffd")) - {"a"} == {letter}

@@ -1,17 +1,20 @@
 """Which cases a sweep runs and what it infers, against a scripted stand-in for the worker."""
 
+from dataclasses import replace
+
 import pytest
 from support.reports import NVIDIA
 
 from xcompat.ops import DTYPES, OPS
 from xcompat.probing import slowness
-from xcompat.probing.results import Descriptor, Result
+from xcompat.probing.results import Descriptor, Reading, Result
 from xcompat.probing.sweep import DeviceSweep
+from xcompat.probing.tasks import CaseReply, Race, RaceReply, Timing
 
 CONV = ["conv1d", "conv2d", "conv3d"]
-CRASH = {"status": "crash", "detail": "aborted", "ended": True}
-KILLED = {"status": "inconclusive", "detail": "killed", "ended": True}
-WRONG = {"status": "wrong", "detail": "off"}
+CRASH = CaseReply("crash", "aborted", ended=True)
+KILLED = CaseReply("inconclusive", "killed", ended=True)
+WRONG = CaseReply("wrong", "off")
 
 
 class Scripted:
@@ -26,13 +29,12 @@ class Scripted:
         pass
 
     def _answer(self, task, script):
-        call = task.arguments["call"]
-        if task.module.endswith("race"):
-            self.raced.append(call["op"])
-            return {"status": "ok"}
-        subject = call["op"], call["dtype"], task.arguments["route"]
+        if isinstance(task, Race):
+            self.raced.append(task.call.op)
+            return RaceReply()
+        subject = task.call.op, task.call.dtype, task.route
         self.ran.append(subject)
-        return script(*subject) or {"status": "ok", "error": 0, "first": 0, "seconds": 0, "taken": "cudnn"}
+        return script(*subject) or CaseReply(taken="cudnn")
 
     def run(self, task, timeout=None):
         return self._answer(task, self._script)
@@ -70,10 +72,17 @@ def test_a_fault_in_one_dtype_or_dimension_condemns_nothing_else(limit):
 def test_a_dtype_that_the_library_lacks_is_not_said_to_crash():
     found, _ = sweep(
         lambda op, dtype, route: (
-            route == "cudnn" and (CRASH if dtype == "float32" else {"status": "unsupported"})
+            route == "cudnn" and (CRASH if dtype == "float32" else CaseReply("unsupported"))
         )
     )
     assert having("crash", found) == {(op, "float32", "cudnn") for op in CONV}
+
+
+def test_a_wait_is_kept_with_the_verdicts_that_are_inferred_from_it():
+    hang = CaseReply("hang", reading=Reading("silence", 7.0), ended=True)
+    found, _ = sweep(lambda op, dtype, route: route == "cudnn" and hang)
+    waits = {(found[key].inferred, found[key].reading) for key in having("hang", found)}
+    assert waits == {(False, hang.reading), (True, hang.reading)}
 
 
 def test_killed_workers_condemn_nothing():
@@ -98,13 +107,13 @@ def test_a_fatal_descriptor_that_torch_does_without_condemns_nothing():
 
 
 def test_stops_when_a_start_makes_no_progress():
-    found, worker = sweep(lambda *_: CRASH | {"at_start": True}, OPS)
+    found, worker = sweep(lambda *_: replace(CRASH, at_start=True), OPS)
     assert len(worker.ran) == 2
     assert having("crash", found) == set(found)
 
 
 def test_one_failed_start_is_chance():
-    replies = iter([CRASH | {"at_start": True}])
+    replies = iter([replace(CRASH, at_start=True)])
     found, _ = sweep(lambda *_: next(replies, None))
     assert having("ok", found) == set(found)
 
@@ -127,7 +136,7 @@ def test_a_backward_pass_shares_its_forwards_fault():
     assert ("sdpa_backward", "float16", "flash") not in worker.ran
 
 
-@pytest.mark.parametrize(("early", "status"), [(WRONG, "wrong"), ({"status": "error", "detail": ""}, "ok")])
+@pytest.mark.parametrize(("early", "status"), [(WRONG, "wrong"), (CaseReply("error", ""), "ok")])
 def test_a_background_result_counts_against_a_kernel_only_if_its_values_were_wrong(early, status):
     found, _ = sweep(Scripted(lambda *_: None, lambda *_: early), ["sdpa"])
     assert found["sdpa", "float16", "cudnn"].status == status
@@ -146,11 +155,7 @@ def test_earlier_verdicts_stand_and_open_ones_are_tried_again():
 
 
 def _times(steady=1e-4, new_shape=(), peak=0):
-    return {
-        "steady": steady if isinstance(steady, list) else [steady],
-        "new_shape": list(new_shape),
-        "peak": peak,
-    }
+    return Timing(tuple(steady) if isinstance(steady, list) else (steady,), peak, new_shape=tuple(new_shape))
 
 
 @pytest.mark.parametrize(
@@ -181,10 +186,8 @@ class Racing:
 
     def run(self, task, timeout):
         library, other = next(self.races)
-        return {
-            "taken": "cudnn",
-            "times": {"cudnn": _times(new_shape=library), "native": _times(new_shape=other)},
-        }
+        times = {"cudnn": _times(new_shape=library), "native": _times(new_shape=other)}
+        return RaceReply(taken="cudnn", times=times)
 
 
 @pytest.mark.parametrize(
@@ -202,8 +205,9 @@ def test_a_busy_machine_does_not_make_a_route_slow(races, slow):
         ("conv2d", "float32", route): Result("conv2d", route, "float32", "ok", "cuda:0")
         for route in ("cudnn", "native")
     }
-    suspect = [{"status": "ok", "taken": "cudnn", "seconds": 1e-4, "first": 0.1}]
+    suspect = [CaseReply(taken="cudnn", seconds=1e-4, first_seconds=0.1)]
     worker = Racing(races)
     found = slowness.find(worker, NVIDIA, results, {("conv2d", "float32", "cudnn"): suspect})
     assert list(found) == [("conv2d", "float32", "cudnn")] * slow
+    assert [each.reading for each in found.values()] == [Reading("new_shape", races[0][0][0])] * slow
     assert list(worker.races) == []

@@ -10,7 +10,9 @@ import os
 import runpy
 from pathlib import Path
 
+from xcompat.probing.tasks import RaceReply
 from xcompat.process.channel import Channel
+from xcompat.process.protocol import Answer, pack
 
 _NAMES = {'"cuda:0"': '"cpu"', '"miopen"': '"onednn"', '"rocm"': '"cpu"'}
 _CARD = {"name": "Stand-in Radeon", "runtime": "rocm", "id": "cuda:0", "architecture": "gfx1030"}
@@ -34,7 +36,7 @@ def receive(channel):
         text = text.replace(posed, real)
     task = json.loads(text)
     if task and task.get("module", "").endswith(".race"):  # A processor's times say nothing about a card's.
-        _send(channel, {"type": "reply", "id": task["id"], "reply": {"status": "ok"}})
+        _send(channel, pack(Answer(task["id"], pack(RaceReply()))))
         return receive(channel)
     return task
 

@@ -16,7 +16,8 @@ from xcompat.detection.model import Device
 from xcompat.ops import DTYPES, OPS, routes_of
 from xcompat.probing import slowness
 from xcompat.probing.cases import cases_for
-from xcompat.probing.results import Report, Result
+from xcompat.probing.results import Reading, Report, Result
+from xcompat.probing.tasks import Timing
 from xcompat.probing.worker.prepared_call import PreparedCall
 from xcompat.records import from_json
 from xcompat.reporting import scripts
@@ -137,9 +138,21 @@ def test_the_script_for_nms_notices_wrong_boxes(monkeypatch, restored_flags):
         exec(script("nms", "wrong"), {})
 
 
-def slow_detail(measure):
-    times = {"onednn": {measure: [0.03]}, "native": {measure: [0.001]}}
-    return slowness.ruinous(times, {measure: 0.01}, "conv2d")["onednn"]
+def slow_reading(measure):
+    times = {"onednn": Timing(**{measure: (0.03,)}), "native": Timing(**{measure: (0.001,)})}
+    return slowness.ruinous(times, {measure: 0.01}, "conv2d")["onednn"][1]
+
+
+def test_a_result_without_a_reading_gets_a_script_that_times_it_and_blames_no_sound_stack(
+    restored_flags, capsys
+):
+    exec(script("conv1d", "slow", detail="each new shape takes 30 ms", seconds=1e-6), {})
+    timed, verdict = capsys.readouterr().out.splitlines()
+    assert timed.startswith("each new shape takes") and verdict == "ok"
+
+
+def test_a_hungry_route_is_held_to_a_third_of_its_peak():
+    assert "assert peak < 300," in script("conv2d", "slow", reading=Reading("peak", 900 << 20))
 
 
 @forks
@@ -160,14 +173,14 @@ def test_each_kind_of_fault_strikes_only_on_its_backend(tmp_path):
         (
             "conv2d",
             "hang",
-            {"case": "strided, channels_last", "detail": "no answer within 1.5 s"},
+            {"case": "strided, channels_last", "reading": Reading("silence", 1.5)},
             1,
             "Timeout",
         ),
         ("conv2d", "wrong", {"case": "grouped and dilated"}, 1, "not close"),
         ("conv2d", "wrong", {"case": "depthwise"}, 1, "nan"),
-        ("conv1d", "slow", {"detail": slow_detail("steady")}, 1, "too slow"),
-        ("conv1d", "slow", {"detail": slow_detail("new_shape")}, 1, "each new shape takes"),
+        ("conv1d", "slow", {"reading": slow_reading("steady")}, 1, "too slow"),
+        ("conv1d", "slow", {"reading": slow_reading("new_shape")}, 1, "each new shape takes"),
         ("sdpa", "crash", {}, -signal.SIGSEGV, "Segmentation fault"),
     ]
     texts = [

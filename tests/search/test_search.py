@@ -13,6 +13,7 @@ from xcompat.ops.cases import with_gradients
 from xcompat.ops.convolution.cases import conv_call
 from xcompat.probing.cases.neighbours import batch_norm_call
 from xcompat.probing.cases.witnesses import WITNESSES, repeated, slack_for
+from xcompat.probing.tasks import Case
 from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker import case
 from xcompat.records import from_json, to_json
@@ -42,15 +43,15 @@ NORM = with_output_gradient(with_gradients(batch_norm_call("float32", (3, 2, 4),
     ],
 )
 def test_a_repeated_call_is_judged_by_the_small_one(call):
-    assert case.run(to_json(call), "policy")["status"] == "ok"
+    assert case.run(Case(call, "policy")).status == "ok"
 
 
 def test_a_repeated_call_can_be_judged_wrong():
     # Its bias is added once, so the result is not three times the small call's.
     call = repeated(conv_call("conv1d", "float32", (2, 4, 6), 4, 3), 3, input=1, weight=1)
-    assert case.run(to_json(call), "policy")["status"] == "wrong"
+    assert case.run(Case(call, "policy")).status == "wrong"
     unbiased = replace(call, tensors=call.tensors | {"bias": TensorSpec((4,), "float32", scale=0)})
-    assert case.run(to_json(unbiased), "policy")["status"] == "ok"
+    assert case.run(Case(unbiased, "policy")).status == "ok"
 
 
 def test_zeros_never_pass_for_a_result():
@@ -62,16 +63,13 @@ def test_zeros_never_pass_for_a_result():
 @pytest.mark.parametrize("number", [949, 2252], ids=["cancelling sums", "logits of -1000 from a head of 3"])
 def test_rounding_that_every_fused_backend_has_is_no_hit(number):
     call = drawn("all", 23, number).call
-    assert (
-        case.run(to_json(call), "flash", slack=slack_for(call))["error"]
-        < tolerance(call) * slack_for(call) / 2
-    )
+    assert case.run(Case(call, "flash", slack=slack_for(call))).error < tolerance(call) * slack_for(call) / 2
 
 
 def test_an_empty_mask_needs_no_gradient():
     call = drawn("attention", 0, 12).call
     assert call.tensors["attn_mask"].needs_grad and 0 in call.tensors["attn_mask"].shape
-    assert case.run(to_json(call), "policy")["status"] == "ok"
+    assert case.run(Case(call, "policy")).status == "ok"
 
 
 def takes_onednn(call):

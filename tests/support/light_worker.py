@@ -3,35 +3,49 @@
 import atexit
 import ctypes
 import faulthandler
+import json
 import mmap
 import os
 import signal
 import sys
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from xcompat.probing.supervisor import Task
+from xcompat.probing.supervisor import Hello, Reply, Task
+from xcompat.process.protocol import Answer, pack
 from xcompat.process.server import note, serve_tasks
 
 _context = {"dead": False}
 
 
-def task(act, **arguments):
-    return Task(__name__, {"act": act, **arguments})
+@dataclass(frozen=True)
+class Done(Reply):
+    pid: int | None = None
+
+
+@dataclass(frozen=True)
+class Act(Task[Done]):
+    module = __name__
+    act: str
+    says: str = ""
+    phase: str | None = None
+    after: float = 0.0
+    tell: str | None = None
 
 
 def serve(channel):
-    channel.receive()
+    channel.hear()
     if act := os.environ.get("AT_IMPORT"):
-        run(act)
-    channel.send({"type": "hello"})
+        run(Act(act))
+    channel.tell(Hello())
     serve_tasks(channel, may_fork=not os.environ.get("NO_FORK"))
 
 
 def _flood():
     for _ in range(500):
-        os.write(1, b'{"type": "reply", "id": 0, "reply": {"status": "wrong"}}\n' * 200)
+        os.write(1, f"{json.dumps(pack(Answer(0, pack(Reply('wrong')))))}\n".encode() * 50)
         os.write(2, b"noise\n" * 4000)
 
 
@@ -74,15 +88,15 @@ _ACTS = {
 }
 
 
-def run(act, says="", phase=None, after=0.0, tell=None):
-    sys.stderr.write(says)
+def run(task):
+    sys.stderr.write(task.says)
     sys.stderr.flush()
-    if phase:
-        note(phase)
-    if tell:
-        Path(tell).touch()
-    time.sleep(after)
-    _ACTS[act]()
+    if task.phase:
+        note(task.phase)
+    if task.tell:
+        Path(task.tell).touch()
+    time.sleep(task.after)
+    _ACTS[task.act]()
     if _context["dead"]:
-        return {"status": "error", "detail": "an illegal memory access", "dead": True}
-    return {"status": "ok", "pid": os.getpid()}
+        return Done("error", "an illegal memory access", context_lost=True)
+    return Done(pid=os.getpid())

@@ -11,7 +11,9 @@ from xcompat.ops import DTYPES, OPS
 from xcompat.probing import repairs
 from xcompat.probing.results import Report, Sweep
 from xcompat.probing.setups import Setup
+from xcompat.probing.supervisor import Reply
 from xcompat.probing.sweep import DeviceSweep
+from xcompat.probing.tasks import CaseReply, Race, RaceReply
 from xcompat.records import from_json
 from xcompat.text import decode
 
@@ -83,12 +85,13 @@ class _Worker:
 
     def run(self, task, timeout=None):
         if dead := next((fault for fault in self.faults if fault.at_start), None):
-            return {"status": dead.status, "detail": dead.detail, "at_start": True}
-        call, route = task.arguments["call"], task.arguments.get("route")
-        fault = self.fault_in(call["op"], call["dtype"], route)
+            return task.failed(Reply(dead.status, dead.detail, at_start=True))
+        if isinstance(task, Race):
+            return RaceReply()
+        fault = self.fault_in(task.call.op, task.call.dtype, task.route)
         if fault is None or fault.status == "slow":
-            return {"status": "ok", "error": 0.0, "taken": None, "first": 0.0, "seconds": 0.0}
-        return {"status": fault.status, "detail": fault.detail, "ended": fault.status in ("crash", "hang")}
+            return CaseReply()
+        return CaseReply(fault.status, fault.detail, ended=fault.status in ("crash", "hang"))
 
     def timed(self, result):
         fault = result.status == "ok" and self.fault_in(*result.subject[1:])

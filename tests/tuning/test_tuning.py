@@ -16,10 +16,10 @@ from xcompat.ops.attention.cases import attention_call
 from xcompat.ops.convolution.cases import conv_call
 from xcompat.ops.convolution.operation import Convolution
 from xcompat.policy.model import Decision
+from xcompat.probing.tasks import Race, RaceReply, Timing
 from xcompat.probing.worker import race
-from xcompat.records import to_json
 from xcompat.tuning import measuring
-from xcompat.tuning.choice import Timing, winner
+from xcompat.tuning.choice import winner
 from xcompat.tuning.demand import grouped, usual
 
 MS = 1e-3
@@ -65,15 +65,15 @@ def test_a_gain_of_microseconds_counts_only_where_the_router_adds_nothing(has_la
 
 def test_the_route_in_use_is_the_one_that_the_router_ranks_first(monkeypatch):
     monkeypatch.setattr(Convolution, "ranked", lambda _, routes, __: routes[::-1])
-    call = to_json(conv_call("conv2d", "float32", (2, 8, 16, 16), 8, 3))
-    assert race.run(call, ["native", "matmul"], 1, avoid=["onednn"])["current"] == "matmul"
-    assert race.run(call, ["native", "matmul"], 1)["current"] == "onednn"
+    call = conv_call("conv2d", "float32", (2, 8, 16, 16), 8, 3)
+    assert race.run(Race(call, ("native", "matmul"), 1, avoid=("onednn",))).current == "matmul"
+    assert race.run(Race(call, ("native", "matmul"), 1)).current == "onednn"
 
 
 def test_attention_is_timed_in_a_lane_only_where_an_app_has_one():
     call = attention_call("float32", (2, 2, 16, 8))
-    times = race.run(to_json(call), ["flash", "math"], 1, burst=1e-4)["times"]
-    assert [each["has_lane"] for each in times.values()] == [False, False]  # A CPU has no lanes.
+    times = race.run(Race(call, ("flash", "math"), 1, burst=1e-4)).times
+    assert [each.has_lane for each in times.values()] == [False, False]  # A CPU has no lanes.
     assert not race._Track(
         replace(call, options={"scale": -1.0}), lanes=True
     ).has_lane  # A guard rewrites it.
@@ -94,8 +94,8 @@ def test_a_gain_must_show_twice(second, expected):
     readings = iter([50 * MS, second])
 
     def run(*_):
-        times = {"onednn": {"steady": [next(readings)] * 7}, "native": {"steady": [5 * MS] * 7}}
-        return {"current": "onednn", "times": times}
+        times = {"onednn": Timing((next(readings),) * 7), "native": Timing((5 * MS,) * 7)}
+        return RaceReply(current="onednn", times=times)
 
     worker, demand = SimpleNamespace(run=run, timeout=30), usual("cpu")[1]
     assert measuring._measure(worker, demand, ["onednn", "native"], []).after.route == expected

@@ -75,7 +75,7 @@ def _print_in_full(console: Console, diagnosis: Diagnosis, protected: bool) -> N
             _line(console, f"  {GOT_PAST} `xcompat report --app FOLDER` helps to report it.")
     elif diagnosis.handled:
         _line(console, "  xcompat.configure() handles this, and so does `xcompat run -- COMMAND`.")
-    elif "`xcompat run" in diagnosis.fix:
+    elif diagnosis.run_helps:
         _line(console, "  xcompat.configure() alone may not be enough for this.")
     elif diagnosis.severity != "harmless":
         _line(console, "  xcompat.configure() does not handle this.")

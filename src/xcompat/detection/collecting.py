@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from xcompat.detection import disk, places, system
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.model import Driver, Facts, Gpu, Library, TorchBuild
+from xcompat.detection.vendor import Answers, Request
 from xcompat.errors import XcompatError
 from xcompat.process.child import Child
 from xcompat.process.exits import describe_exit
-from xcompat.records import from_json
+from xcompat.process.protocol import Exited
 
 _VARIABLES = (
     "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION",
@@ -24,81 +24,42 @@ _PATIENCE = 20.0
 """Seconds for one call. A server with many cards takes several to start its driver."""
 
 
-@dataclass
-class _Answers:
-    """What one child has said so far."""
-
-    driver: dict[str, Any] | None = None
-    gpus: dict[int, dict[str, Any]] = field(default_factory=dict)
-    loaded: tuple[Library, ...] = ()
-    versions: dict[str, dict[str, str]] = field(default_factory=dict)
-    unloadable: dict[str, str] = field(default_factory=dict)
-    call: str | None = None
-    failure: str | None = None
-
-    def take(self, kind: str, message: dict[str, Any]) -> None:
-        if kind == "step":
-            self.call = message["call"]
-        elif kind == "driver":
-            self.driver = (self.driver or {}) | message
-        elif kind == "gpu":
-            self.gpus.setdefault(message.pop("index"), {}).update(message)
-        elif kind == "loaded":
-            self.loaded = tuple(from_json(Library, library) for library in message["libraries"])
-        elif kind == "version":
-            self.versions[message.pop("name")] = message
-        elif kind == "unloadable":
-            self.unloadable[message["path"]] = message["error"]
-
-    def libraries(self) -> list[Library]:
-        versions = self.versions
-        return [replace(library, **versions.get(library.name, {})) for library in self.loaded]
-
-    def as_driver(self, name: str) -> Driver | None:
-        if self.driver is None and self.failure is None:
-            return None
-        path = next((library.path for library in self.loaded if library.name == name), None)
-        fields = {"path": path, "gpus": list(self.gpus.values()), "failure": self.failure}
-        return from_json(Driver, (self.driver or {}) | fields)
+def _driver(answers: Answers, name: str) -> Driver | None:
+    path = next((library.path for library in answers.loaded if library.name == name), None)
+    return answers.driver and replace(answers.driver, path=path)
 
 
-def _ask(requests: list[dict[str, Any]], patience: float) -> list[_Answers]:
+def _ask(requests: list[Request], patience: float) -> list[Answers]:
     """Each request that has work gets a child, and all of them start before any is listened to."""
     with contextlib.ExitStack() as running:
         children = {}
         for index, request in enumerate(requests):
-            if request["drivers"] or request["libraries"]:
+            if request.drivers or request.libraries:
                 children[index] = running.enter_context(Child("xcompat.detection.vendor"))
                 children[index].send(request)
         return [
-            _listen(children[index], patience) if index in children else _Answers()
+            _listen(children[index], patience) if index in children else Answers()
             for index in range(len(requests))
         ]
 
 
-def _listen(child: Child, patience: float) -> _Answers:
-    answers = _Answers()
-    while message := child.receive(patience if answers.call else _PATIENCE * 3):
-        kind = message.pop("type")
-        if kind == "done":
+def _listen(child: Child, patience: float) -> Answers:
+    answers = Answers()
+    while isinstance(message := child.receive(patience if answers.call else _PATIENCE * 3), Answers):
+        if (answers := message).done:
             return answers
-        if kind == "gone":
-            break
-        answers.take(kind, message)
-    ending = describe_exit(message["code"]) if message else "hung"
+    ending = describe_exit(message.code) if isinstance(message, Exited) else "hung"
     said = child.output.text().splitlines()
     if answers.call is None:
         raise XcompatError(
             f"Detection could not start: {sys.executable} {ending} ({' '.join(said[-1:])}). "
             "Install xcompat again in this Python."
         )
-    answers.failure = " ".join([f"{ending} in {answers.call}{':' * bool(said)}", *said[:2]])
-    return answers
+    failure = " ".join([f"{ending} in {answers.call}{':' * bool(said)}", *said[:2]])
+    return replace(answers, driver=replace(answers.driver or Driver(), failure=failure))
 
 
-def _requests(
-    build: TorchBuild | None, files: tuple[Library, ...], zluda: tuple[str, ...]
-) -> list[dict[str, Any]]:
+def _requests(build: TorchBuild | None, files: tuple[Library, ...], zluda: tuple[str, ...]) -> list[Request]:
     """For CUDA, for HIP, and for the libraries that torch would load."""
 
     def paths(name: str, *where: str) -> list[str]:
@@ -124,11 +85,7 @@ def _requests(
         libraries += [("cudnn", path) for path in paths("cudnn", *near)[:1]]
     elif build and build.hip:
         libraries += [("miopen", path) for path in paths("miopen", *near, places.SDK)[:1]]
-    return [
-        {"api": "cuda", "drivers": cuda, "libraries": []},
-        {"api": "hip", "drivers": hip, "libraries": []},
-        {"drivers": [], "libraries": libraries},
-    ]
+    return [Request("cuda", tuple(cuda)), Request("hip", tuple(hip)), Request(libraries=tuple(libraries))]
 
 
 def _kfd_gpu(folder: str, node: dict[str, int], root: str) -> Gpu:
@@ -146,13 +103,12 @@ def collect_facts(root: str = "/", patience: float = _PATIENCE) -> Facts:
     build = disk.torch_build(torch) if torch else None
     files = disk.library_files(torch, preload)
     zluda = disk.zluda_files(files)
-    folders = sorted({os.path.dirname(str(file.path)) for file in files if file.source in places.OWN})
-    shared = {"preload": preload, "folders": folders}
-    requests = [request | shared for request in _requests(build, files, zluda)]
+    folders = tuple(sorted({os.path.dirname(str(file.path)) for file in files if file.source in places.OWN}))
+    requests = [
+        replace(each, preload=tuple(preload), folders=folders) for each in _requests(build, files, zluda)
+    ]
     cuda, hip, torchs = _ask(requests, patience)
-    loaded = tuple(
-        {each.path: each for answers in (cuda, hip, torchs) for each in answers.libraries()}.values()
-    )
+    loaded = tuple({each.path: each for answers in (cuda, hip, torchs) for each in answers.loaded}.values())
     nodes = system.kfd_gpus(root)
     name, architecture = system.processor()
     nvidia_driver, amd_driver = system.driver_versions(root)
@@ -164,8 +120,8 @@ def collect_facts(root: str = "/", patience: float = _PATIENCE) -> Facts:
         torch=build,
         torch_error=disk.torch_damage(torch) if torch else "it is not installed in this Python",
         variables={name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)},
-        cuda=cuda.as_driver("cuda-driver"),
-        hip=hip.as_driver("hip"),
+        cuda=_driver(cuda, "cuda-driver"),
+        hip=_driver(hip, "hip"),
         nvidia_driver=nvidia_driver,
         amd_driver=amd_driver,
         listed_gpus=tuple(_kfd_gpu(folder, node, root) for folder, node in nodes.items()),

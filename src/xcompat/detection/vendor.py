@@ -1,4 +1,4 @@
-"""The child that questions the vendors' libraries. Each answer is sent at once: any call may abort."""
+"""The child that questions the vendors' libraries. Any call may abort, so it reports before each."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from xcompat.detection import foreign
 from xcompat.detection.loaded import load_libraries, load_library, loaded_libraries
+from xcompat.detection.model import Driver, Gpu, Library
 from xcompat.process.channel import Channel
-from xcompat.records import to_json
 
 DECLARATIONS = """
 int cuInit(unsigned int flags);
@@ -45,6 +46,30 @@ _MOST_DEVICES = 64
 _GFX = re.compile(rb"gfx[0-9a-f]{3,4}")
 
 
+@dataclass(frozen=True)
+class Request:
+    """Load `preload`, then the first of `drivers` that loads, then each of `libraries`."""
+
+    api: Literal["cuda", "hip"] | None = None
+    drivers: tuple[str, ...] = ()
+    libraries: tuple[tuple[str, str], ...] = ()
+    """Names and paths."""
+    preload: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answers:
+    """All that one child has found so far."""
+
+    call: str | None = None
+    """What it does next."""
+    driver: Driver | None = None
+    loaded: tuple[Library, ...] = ()
+    unloadable: dict[str, str] = field(default_factory=dict)
+    done: bool = False
+
+
 def _text(data: bytes) -> str:
     return data[:_NAME_BYTES].partition(b"\0")[0].decode("utf-8", "replace").strip()
 
@@ -63,25 +88,36 @@ def read_properties(data: bytes, function: str) -> dict[str, Any]:
 
 
 class _Questions:
-    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
-        self._send = send
+    def __init__(self, tell: Callable[[Answers], None]) -> None:
+        self._tell = tell
         self._handle = 0
+        self._driver: Driver | None = None
+        self._gpus: dict[int, Gpu] = {}
+        self._loaded: tuple[Library, ...] = ()
+        self._versions: dict[str, dict[str, str]] = {}
+        self.unloadable: dict[str, str] = {}
 
-    def _tell(self, kind: str, **fields: Any) -> None:
-        self._send({"type": kind, **fields})
+    def report(self, call: str | None) -> None:
+        """Say what is known, and which call comes next, if any."""
+        driver = self._driver and replace(self._driver, gpus=tuple(self._gpus.values()))
+        loaded = tuple(replace(each, **self._versions.get(each.name, {})) for each in self._loaded)
+        self._tell(Answers(call, driver, loaded, self.unloadable, done=call is None))
+
+    def _note_driver(self, **fields: Any) -> None:
+        self._driver = replace(self._driver or Driver(), **fields)
+
+    def _note_gpu(self, index: int, **fields: Any) -> None:
+        self._gpus[index] = replace(self._gpus.get(index, Gpu()), **fields)
 
     def open(self, path: str) -> bool:
-        self._tell("step", call=f"loading {path}")
+        self.report(f"loading {path}")
         try:
             self._handle = load_library(path)
         except OSError as error:
-            self._tell("unloadable", path=path, error=str(error))
+            self.unloadable[path] = str(error)
             return False
-        self._tell_loaded()
+        self._loaded = loaded_libraries()
         return True
-
-    def _tell_loaded(self) -> None:
-        self._tell("loaded", libraries=to_json(loaded_libraries()))
 
     def _find(self, function: str) -> foreign.Function | None:
         return foreign.function(DECLARATIONS, self._handle, function)
@@ -90,7 +126,7 @@ class _Questions:
         """The function's result, or None if the library lacks it."""
         if (found := self._find(function)) is None:
             return None
-        self._tell("step", call=function)
+        self.report(function)
         return found(*arguments)
 
     def _number(self, function: str, *arguments: int, kind: Any = ctypes.c_int) -> int | None:
@@ -104,73 +140,64 @@ class _Questions:
 
     def _start(self, init: str, count: str) -> range:
         status = self._call(init, 0)
-        self._tell("driver", status=status)
+        self._note_driver(status=status)
         return range(min(self._number(count) or 0, _MOST_DEVICES) if status == 0 else 0)
 
     def cuda(self) -> None:
         extras = ("zluda_get_hip_object", "zluda_get_nightly_flag")
-        self._tell("driver", exports=[name for name in extras if self._find(name)])
-        self._tell("driver", version=self._number("cuDriverGetVersion"))
+        self._note_driver(exports=tuple(filter(self._find, extras)))
+        self._note_driver(version=self._number("cuDriverGetVersion"))
         for index in self._start("cuInit", "cuDeviceGetCount"):
             device = self._number("cuDeviceGet", index) or 0
-            self._tell(
-                "gpu", index=index, name=self._string("cuDeviceGetName", device) or "", source="CUDA driver"
-            )
+            self._note_gpu(index, name=self._string("cuDeviceGetName", device) or "", source="CUDA driver")
             major, minor = (
                 self._number("cuDeviceGetAttribute", id, device) for id in (CUDA_MAJOR, CUDA_MINOR)
             )
-            self._tell("gpu", index=index, architecture=f"sm_{major}{minor or 0}" if major else None)
-            self._tell(
-                "gpu",
-                index=index,
-                memory_bytes=self._number("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t),
+            self._note_gpu(index, architecture=f"sm_{major}{minor or 0}" if major else None)
+            self._note_gpu(
+                index, memory_bytes=self._number("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t)
             )
             integrated = self._number("cuDeviceGetAttribute", CUDA_INTEGRATED, device)
-            self._tell("gpu", index=index, integrated=None if integrated is None else bool(integrated))
+            self._note_gpu(index, integrated=None if integrated is None else bool(integrated))
 
     def hip(self) -> None:
-        self._tell("driver", version=self._number("hipRuntimeGetVersion"))
+        self._note_driver(version=self._number("hipRuntimeGetVersion"))
         for index in self._start("hipInit", "hipGetDeviceCount"):
             for function in HIP_LAYOUTS:
                 properties = ctypes.create_string_buffer(PROPERTIES_BYTES)
                 if self._call(function, properties, index) == 0:
-                    self._tell("gpu", index=index, **read_properties(properties.raw, function))
+                    self._note_gpu(index, **read_properties(properties.raw, function))
                     break
-            self._tell(
-                "gpu", index=index, pci=(self._string("hipDeviceGetPCIBusId", index) or "").lower() or None
-            )
+            self._note_gpu(index, pci=(self._string("hipDeviceGetPCIBusId", index) or "").lower() or None)
 
     def version(self, name: str) -> None:
         """Of the cuDNN or MIOpen that was opened last."""
         if name == "cudnn" and (number := self._call("cudnnGetVersion")):
             major, rest = divmod(number, 10000 if number >= 90000 else 1000)
-            self._tell(
-                "version", name=name, version=f"{major}.{rest // 100}.{rest % 100}", source="cudnnGetVersion"
-            )
+            self._versions[name] = {
+                "version": f"{major}.{rest // 100}.{rest % 100}",
+                "source": "cudnnGetVersion",
+            }
         elif name == "miopen":
             parts = [ctypes.c_size_t() for _ in range(3)]
             if self._call("miopenGetVersion", *parts) == 0:
                 version = ".".join(str(part.value) for part in parts)
-                self._tell("version", name=name, version=version, source="miopenGetVersion")
-        self._tell_loaded()
+                self._versions[name] = {"version": version, "source": "miopenGetVersion"}
+        self._loaded = loaded_libraries()
 
 
 def serve(channel: Channel) -> None:
-    """Answer one request: `preload`, then the first of `drivers` that loads, then each of `libraries`."""
-    questions = _Questions(channel.send)
-    request = channel.receive()
-    if request is None:
+    questions, request = _Questions(channel.tell), channel.hear()
+    if not isinstance(request, Request):
         return
     if sys.platform == "win32":  # pip's ROCm spreads DLLs that need each other over several folders.
-        for folder in request["folders"]:
+        for folder in request.folders:
             os.add_dll_directory(folder)
-    channel.send({"type": "step", "call": "loading the app's libraries"})
-    for path, error in load_libraries(request["preload"]).items():
-        channel.send({"type": "unloadable", "path": path, "error": error})
-    if any(map(questions.open, request["drivers"])):
-        channel.send({"type": "driver"})
-        questions.cuda() if request["api"] == "cuda" else questions.hip()
-    for name, path in request["libraries"]:
+    questions.report("loading the app's libraries")
+    questions.unloadable |= load_libraries(request.preload)
+    if any(map(questions.open, request.drivers)):
+        questions.cuda() if request.api == "cuda" else questions.hip()
+    for name, path in request.libraries:
         if questions.open(path):
             questions.version(name)
-    channel.send({"type": "done"})
+    questions.report(None)

@@ -35,6 +35,8 @@ class Diagnosis:
     """What else, in the log or on this machine, speaks for this cause."""
     alternative_to: str | None = None
     """The id of a likelier diagnosis of the same message."""
+    run_helps: bool = False
+    """Whether starting the app with `xcompat run` is among its remedies."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,7 @@ def _describe(
             handled=signature.handled,
             reasons=candidate.reasons,
             alternative_to=likeliest.get(candidate.hits[0].symptom),
+            run_helps=any("{run}" in step for step in signature.fix),
         )
         for hit in candidate.hits:
             likeliest.setdefault(hit.symptom, signature.id)

@@ -17,7 +17,8 @@ from xcompat.errors import UsageError, XcompatError
 from xcompat.launchers import app_settings
 from xcompat.launchers.stacks import Stack
 from xcompat.process import dependencies
-from xcompat.process.channel import Channel, Message
+from xcompat.process.channel import Channel
+from xcompat.process.protocol import Packed
 from xcompat.progress import Progress
 from xcompat.records import to_json
 
@@ -40,7 +41,7 @@ def _do(job: str, arguments: dict[str, Any], progress: Progress) -> Any:
     return to_json(here.tune(progress, **arguments) if job == "tune" else here.detect())
 
 
-def _answer(request: Message, progress: Progress) -> Message:
+def _answer(request: Packed, progress: Progress) -> Packed:
     try:
         return {"result": _do(request["job"], request["arguments"], progress)}
     except UsageError as error:

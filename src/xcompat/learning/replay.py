@@ -13,9 +13,8 @@ from xcompat.pipeline.probe import probe
 from xcompat.policy import settings as user_settings
 from xcompat.policy.decide import decide, objection
 from xcompat.policy.model import Decision
-from xcompat.probing import tasks
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
-from xcompat.probing.tasks import TorchWorker
+from xcompat.probing.tasks import Case, TorchWorker
 from xcompat.store import routes as stored
 from xcompat.store.reports import stack_key
 from xcompat.store.routes import LearnedRule
@@ -73,7 +72,7 @@ def _try_routes(call: Call, report: Report, known: dict[str, str]) -> dict[str, 
         ]
         statuses: dict[str, str] = {}
         for route in routes:
-            status = worker.run(tasks.case(call, route.name, runs=1))["status"]
+            status = worker.run(Case(call, route.name, runs=1)).status
             # Among random values some tie, and then several orders are right.
             statuses[route.name] = "ok" if (call.op, status) == ("topk", "wrong") else status
             settled = all(each.name in statuses for each in routes if each.builtin)

@@ -9,18 +9,18 @@ from xcompat.detection.model import Device
 from xcompat.ops import routes_of
 from xcompat.policy.decide import decide
 from xcompat.policy.model import Policy
-from xcompat.probing import tasks
+from xcompat.policy.tasks import Install
 from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, Report, Result
 from xcompat.probing.sessions import Session
 from xcompat.probing.sweep import summarize
-from xcompat.probing.tasks import AS_THE_APP, TorchWorker
+from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 
 
 def _checks(worker: TorchWorker, device: Device, policy: Policy) -> Iterator[Result]:
     """With the policy installed: every case of each rerouted op, and one case of each other op."""
     name = device.id or "cpu"
-    worker.use(device, then=[tasks.task("install", policy=policy)])
+    worker.use(device, then=[Install(policy)])
     decisions = {(each.op, each.dtype): each for each in policy.decisions if each.device == name}
     sampled = set()
     for subject, routes in policy.verified[name].items():
@@ -33,10 +33,10 @@ def _checks(worker: TorchWorker, device: Device, policy: Policy) -> Iterator[Res
             sampled.add(op)
             cases = cases[:1]
         if routes:
-            replies = ((case, worker.run(tasks.case(call, AS_THE_APP, runs=1))) for case, call in cases)
+            replies = ((case, worker.run(Case(call, AS_THE_APP, runs=1))) for case, call in cases)
             result = summarize(op, dtype, AS_THE_APP, name, replies)[0]
             yield result
-            if result.status in BROKEN and worker.open()["status"] != "ok":
+            if result.status in BROKEN and worker.open().status != "ok":
                 return
 
 

@@ -13,21 +13,20 @@ from typing import TypeVar
 
 from xcompat import detection
 from xcompat.detection.loaded import app_loaded_libraries
-from xcompat.detection.model import Device, Library
+from xcompat.detection.model import Device
 from xcompat.errors import UsageError
 from xcompat.ops import OPS
 from xcompat.pipeline import policy_check
 from xcompat.policy.quirks import Quirk, quirks
-from xcompat.probing import census, onnx, repairs, tasks
+from xcompat.probing import census, onnx, repairs
 from xcompat.probing.cases.witnesses import WITNESSES, slack_for
 from xcompat.probing.results import Descriptor, Report, Result, Sweep, Witness
 from xcompat.probing.sessions import Session, reject_another_stack
 from xcompat.probing.setups import Setup
 from xcompat.probing.supervisor import StartFailed, Supervisor
 from xcompat.probing.sweep import DeviceSweep, copies_for, summarize
-from xcompat.probing.tasks import AS_THE_APP, TorchWorker
+from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 from xcompat.progress import Progress
-from xcompat.records import from_json
 from xcompat.store import cache
 from xcompat.variables import users_environment
 
@@ -93,7 +92,7 @@ class ProbeRun:
         with Supervisor(census.ENTRY, self._timeout, preload=app_loaded_libraries()) as counter:
             facts, imported = _meanwhile(detection.collect), False
             try:
-                libraries = [from_json(Library, each) for each in worker.hello()["libraries"]]
+                libraries = worker.hello().libraries
                 imported = True
                 counted = _meanwhile(
                     lambda: census.take_census(counter, [] if self._device == "cpu" else libraries)
@@ -192,12 +191,7 @@ def _witness(worker: TorchWorker, device: Device, quirk: Quirk, results: Sequenc
     working = {(each.op, each.route) for each in results if each.device == device.id and each.status == "ok"}
     calls = [replace(call, device=device.id or "cpu") for call in WITNESSES[quirk.id]()]
     replies = (
-        (
-            "",
-            worker.run(
-                tasks.case(call, AS_THE_APP, within=route, runs=1, slack=slack_for(call)), worker.timeout * 4
-            ),
-        )
+        ("", worker.run(Case(call, AS_THE_APP, route, runs=1, slack=slack_for(call)), worker.timeout * 4))
         for call in calls
         for route in quirk.routes
         if (call.op, route) in working

@@ -92,7 +92,7 @@ def _usable(results: list[Result]) -> tuple[str, ...]:
 
 def _is_stalled(result: Result) -> bool:
     """Not a fault to store, but the app should not meet it either."""
-    return result.status == "inconclusive" and result.detail.startswith("still compiling")
+    return result.reading is not None and result.reading.measure == "compiling"
 
 
 def _decision(

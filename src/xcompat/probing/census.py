@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 from xcompat.detection.model import Library
 from xcompat.errors import XcompatError
 from xcompat.probing.results import Descriptor
-from xcompat.probing.supervisor import Supervisor, Task
+from xcompat.probing.supervisor import Supervisor
+from xcompat.probing.tasks import CreateDescriptor
 
-ENTRY = "xcompat.probing.worker.census"
+ENTRY = CreateDescriptor.module
 _SECONDS_EACH, _MOST_HANGS = 5.0, 3
 
 _FORWARD = ("conv", "conv_transpose_backward_data")
@@ -115,11 +116,11 @@ def take_census(worker: Supervisor, libraries: Sequence[Library]) -> tuple[Descr
     found: list[Descriptor] = []
     with contextlib.suppress(XcompatError):
         for api, name, function, number, needed_by in _questions(library.name):
-            task = Task(ENTRY, {"path": library.path, "function": function, "number": number})
+            task = CreateDescriptor(str(library.path), function, number)
             reply = worker.run(task, min(worker.timeout, _SECONDS_EACH))
-            if reply["status"] == "inconclusive":
+            if reply.status == "inconclusive":
                 break
-            found.append(Descriptor(api, name, reply["status"], number, needed_by, reply.get("detail", "")))
+            found.append(Descriptor(api, name, reply.status, number, needed_by, reply.detail))
             if sum(each.status == "hang" for each in found) >= _MOST_HANGS:
                 break
     return tuple(found)

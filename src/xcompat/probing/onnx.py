@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from xcompat.detection.model import Device
-from xcompat.probing import tasks
 from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, OnnxRuntime, ProviderResult, Report
-from xcompat.probing.tasks import TorchWorker
+from xcompat.probing.tasks import ListProviders, OnnxCase, TorchWorker
 from xcompat.text import listing
 
 CPU, CUDA, ROCM = "CPUExecutionProvider", "CUDAExecutionProvider", "ROCMExecutionProvider"
@@ -36,20 +35,20 @@ def with_providers(report: Report, worker: TorchWorker, device: Device) -> Repor
     if "onnxruntime" not in sys.modules and importlib.util.find_spec("onnxruntime") is None:
         return report
     worker.use(replace(device, id="cpu"))  # onnxruntime may work on a card that torch cannot start.
-    found = worker.run(tasks.task("onnx_providers"), worker.start_timeout)
-    if found["status"] != "ok":
-        return replace(report, onnxruntime=OnnxRuntime(failure=found["detail"]))
+    found = worker.run(ListProviders(), worker.start_timeout)
+    if found.status != "ok":
+        return replace(report, onnxruntime=OnnxRuntime(failure=found.detail))
     torch = report.environment.torch
     # A torch that was built for a GPU is on the CPU because the user said so, or because the GPU is unfit.
     spare_the_gpu = device.runtime == "cpu" and torch is not None and bool(torch.cuda or torch.hip)
     attempts: list[ProviderResult] = []
     with tempfile.TemporaryDirectory(prefix="xcompat-", ignore_cleanup_errors=True) as scratch:
-        for provider in found["providers"]:
+        for provider in found.names:
             if provider == CPU or (provider in _OPTIONS and not spare_the_gpu):
                 attempts += _attempts(worker, provider, device, scratch)
             elif provider not in _REMOTE:
                 attempts.append(ProviderResult(provider, {}, "unsupported", detail="not tested"))
-    return replace(report, onnxruntime=OnnxRuntime(found["version"], tuple(attempts)))
+    return replace(report, onnxruntime=OnnxRuntime(found.version, tuple(attempts)))
 
 
 def _attempts(worker: TorchWorker, provider: str, device: Device, scratch: str) -> Iterator[ProviderResult]:
@@ -70,12 +69,12 @@ def _attempt(worker: TorchWorker, provider: str, options: dict[str, str], scratc
     on_cpu: dict[str, bool] = {}
     for kind, (op, dtype) in kinds.items():
         for name, call in cases_for(op, dtype, _CPU_DEVICE).items():
-            task = tasks.task("onnx_case", call=call, provider=provider, options=options, scratch=scratch)
+            task = OnnxCase(call, provider, options, scratch)
             reply = worker.run(task, None if on_cpu else worker.start_timeout)
-            if reply["status"] != "ok":
-                evidence = reply["detail"], reply.get("stderr", ""), reply.get("fallback")
-                return ProviderResult(provider, options, reply["status"], f"{kind}, {name}", *evidence)
-            on_cpu[kind] = on_cpu.get(kind, False) or reply["on_cpu"]
+            if reply.status != "ok":
+                evidence = reply.detail, reply.stderr, reply.fallback
+                return ProviderResult(provider, options, reply.status, f"{kind}, {name}", *evidence)
+            on_cpu[kind] = on_cpu.get(kind, False) or reply.on_cpu
     return _verdict_on_placement(provider, options, [kind for kind in kinds if on_cpu[kind]], len(kinds))
 
 

@@ -25,6 +25,17 @@ STATUS_WORDS = {
 }
 
 
+Measure = Literal["steady", "new_shape", "peak", "silence", "compiling"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The figure behind a verdict: bytes for 'peak', else seconds. The last two measures are waits."""
+
+    measure: Measure
+    value: float
+
+
 @dataclass(frozen=True)
 class Result:
     """The verdict on one route of one op in one dtype, over all of its cases."""
@@ -44,6 +55,7 @@ class Result:
     """The time of one call of the first case, once warm."""
     error: float | None = None
     """The largest difference from float64, relative to the largest right value."""
+    reading: Reading | None = None
 
     @property
     def subject(self) -> tuple[str, str, str, str]:

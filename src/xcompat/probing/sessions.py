@@ -11,20 +11,19 @@ from xcompat.detection.model import Device, TorchView
 from xcompat.errors import UsageError, XcompatError
 from xcompat.ops import OPS
 from xcompat.probing.supervisor import StartFailed
-from xcompat.probing.tasks import TorchWorker
-from xcompat.records import from_json
+from xcompat.probing.tasks import Describe, TorchWorker
 
 _DECISIVE_LIBRARIES = ("cuda-driver", "cudnn", "cublas", "hip", "miopen")
 
 
 class Session:
     def __init__(self, worker: TorchWorker, wanted: str | None) -> None:
-        reply = worker.run(worker.describe(with_gpus=wanted != "cpu"), worker.start_timeout)
-        if reply["status"] != "ok":
+        reply = worker.run(Describe(with_gpus=wanted != "cpu"), worker.start_timeout)
+        if reply.view is None:
             raise StartFailed(reply)
         self.worker = worker
-        self.view = from_json(TorchView, reply["view"])
-        self.ops = [op for op in OPS if op != "nms" or reply["torchvision"]]
+        self.view = reply.view
+        self.ops = [op for op in OPS if op != "nms" or reply.torchvision]
         self.devices = tuple(
             each
             for each in self.view.devices

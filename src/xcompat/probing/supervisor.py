@@ -11,13 +11,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Generic, TypeVar, cast, get_args
 
-from xcompat.detection.model import Environment
+from xcompat.detection.model import Environment, Library
 from xcompat.errors import XcompatError
-from xcompat.process.channel import Message
+from xcompat.probing.results import Reading, Status
 from xcompat.process.child import Child
 from xcompat.process.exits import describe_exit, was_killed
+from xcompat.process.protocol import Answer, Born, Exited, Order, Phase, pack, unpack
+from xcompat.records import from_json, to_json
 from xcompat.text import shorten
 
 START_SECONDS = 180.0
@@ -29,23 +32,60 @@ _TICK_SECONDS = 0.25
 _Self = TypeVar("_Self", bound="Supervisor")
 
 
-class Task(NamedTuple):
-    module: str
-    arguments: Mapping[str, Any]
+@dataclass(frozen=True)
+class Preload:
+    """The first message to a worker."""
+
+    paths: tuple[str, ...]
 
 
-def _cause(verdict: Message) -> str:
+@dataclass(frozen=True)
+class Hello:
+    """The worker has finished its imports, which loaded `libraries`."""
+
+    libraries: tuple[Library, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The fields that a subclass adds need defaults, since a death answers any task."""
+
+    status: Status = "ok"
+    detail: str = ""
+    stderr: str = ""
+    reading: Reading | None = None
+    context_lost: bool = False
+    """The worker lives, but its device takes no more work."""
+    ended: bool = False
+    """The worker died, or was given up on."""
+    at_start: bool = False
+    """The opening failed, so the task itself never ran."""
+
+
+AnyReply = TypeVar("AnyReply", bound=Reply)
+
+
+class Task(Generic[AnyReply]):
+    """A frozen dataclass that `run(task)` of `module` answers with an `AnyReply`."""
+
+    module: ClassVar[str]
+
+    def failed(self, verdict: Reply) -> AnyReply:
+        (kind,) = get_args(vars(type(self))["__orig_bases__"][0])
+        return cast(AnyReply, from_json(kind, to_json(verdict)))
+
+
+def _cause(verdict: Reply) -> str:
     """Python's last exception, or else how the process ended and the first thing that it said."""
-    stderr = verdict.get("stderr", "")
-    if raised := re.findall(r"^[\w.]*(?:Error|Exception):\s+\S.*", stderr, re.MULTILINE):
+    if raised := re.findall(r"^[\w.]*(?:Error|Exception):\s+\S.*", verdict.stderr, re.MULTILINE):
         return shorten(raised[-1], 400)
-    return shorten(": ".join([verdict["detail"], *stderr.strip().splitlines()[:1]]), 400)
+    return shorten(": ".join([verdict.detail, *verdict.stderr.strip().splitlines()[:1]]), 400)
 
 
 class StartFailed(XcompatError):
     """The worker died or hung before it could take a task. `environment` may hold findings that say why."""
 
-    def __init__(self, verdict: Message, environment: Environment | None = None) -> None:
+    def __init__(self, verdict: Reply, environment: Environment | None = None) -> None:
         super().__init__(verdict, environment)
         self.verdict, self.environment, self.cause = verdict, environment, _cause(verdict)
 
@@ -61,7 +101,7 @@ class StartFailed(XcompatError):
 
 
 class Supervisor:
-    """Every reply has a `status`. A task that ends the worker gets 'crash', 'hang' or 'inconclusive'."""
+    """A task that ends the worker gets 'crash', 'hang' or 'inconclusive'."""
 
     def __init__(
         self,
@@ -72,17 +112,17 @@ class Supervisor:
         on_compiling: Callable[[float], None] | None = None,
     ) -> None:
         self.timeout = timeout
-        self.opening: Sequence[Task] = ()
+        self.opening: Sequence[Task[Reply]] = ()
         """Run at the start of each life, before any other task."""
         self.compiles = False
         """Whether this stack may compile for minutes without a word."""
-        self._entry, self._variables, self._preload = entry, variables, list(preload)
+        self._entry, self._variables, self._preload = entry, variables, tuple(preload)
         self._on_compiling = on_compiling
         self._ids = itertools.count()
-        self._hello: Message | None = None
+        self._hello: Hello | None = None
         self._pid: int | None = None
-        self._opened: Sequence[Task] | None = None
-        self._background: dict[int, Message | None] = {}
+        self._opened: Sequence[Task[Reply]] | None = None
+        self._background: dict[int, Reply | None] = {}
         self._closed, self._spawning = False, threading.Lock()
         self._child: Child | None = None
         self._spawn()
@@ -99,104 +139,110 @@ class Supervisor:
             try:
                 self._child = Child(self._entry, self._variables)
             except OSError as error:
-                raise StartFailed({"detail": f"Python cannot be started again ({error})"}) from None
-            self._child.send({"preload": self._preload})
+                raise StartFailed(Reply("error", f"Python cannot be started again ({error})")) from None
+            self._child.send(Preload(self._preload))
 
-    def hello(self) -> Message:
+    def hello(self) -> Hello:
         """Wait until the worker has finished its imports."""
         while self._pid is None:
             if self._child is None:
                 self._spawn()
-            message = self._await(
-                lambda each: each["type"] in ("hello", "born"), max(START_SECONDS, self.timeout)
-            )
-            if message.get("type") == "hello":
+            message = self._await(None, max(START_SECONDS, self.timeout))
+            if isinstance(message, Hello):
                 self._hello = message
-            elif message.get("type") == "born":
-                self._pid, self._opened = message["pid"], None
-            else:
+            elif isinstance(message, Born):
+                self._pid, self._opened = message.pid, None
+            elif isinstance(message, Reply):
                 self._forget_life(whole=True)
                 raise StartFailed(message)
         assert self._hello is not None
         return self._hello
 
-    def open(self) -> Message:
+    def open(self) -> Reply:
         """Bring a worker to life and run `opening`. Returns the first reply that is not 'ok', if any."""
         self.hello()
         if self._opened != self.opening:
             for task in self.opening:
                 reply = self._run(task, self.start_timeout)
-                if reply["status"] != "ok":
+                if reply.status != "ok":
                     self.restart()
-                    return reply | {"at_start": True}
+                    return replace(reply, at_start=True)
             self._opened = self.opening
-        return {"status": "ok"}
+        return Reply()
 
-    def run(self, task: Task, timeout: float | None = None) -> Message:
+    def run(self, task: Task[AnyReply], timeout: float | None = None) -> AnyReply:
         opened = self.open()
-        if opened["status"] != "ok":
-            return opened
-        shared = any(each is None or each.get("dead") for each in self._background.values())
+        if opened.status != "ok":
+            return task.failed(opened)
+        shared = any(each is None or each.context_lost for each in self._background.values())
         reply = self._run(task, timeout or self.timeout)
-        if shared and (self._pid is None or reply.get("dead")):
+        if shared and (self._pid is None or reply.context_lost):
             self.restart()  # It may have been another task's doing.
             return self.run(task, timeout)
-        if reply.get("dead"):
+        if reply.context_lost:
             self.restart()
         return reply
 
-    def begin(self, task: Task) -> int | None:
+    def begin(self, task: Task[AnyReply]) -> int | None:
         """Start a task beside the others. `collect` takes the ticket."""
-        if self.open()["status"] != "ok":
+        if self.open().status != "ok":
             return None
         ticket = self._send(task, background=True)
         self._background[ticket] = None
         return ticket
 
-    def collect(self, ticket: int | None) -> Message | None:
+    def collect(self, ticket: int | None) -> Reply | None:
         """None if the worker died first, which blames no one."""
         if ticket not in self._background:
             return None
         assert ticket is not None
         if self._background[ticket] is None:
-            self._await(lambda each: each.get("id") == ticket, self.timeout)
+            self._await(ticket, self.timeout)
         reply = self._background.pop(ticket, None)
-        if reply is not None and reply.get("dead"):
+        if reply is not None and reply.context_lost:
             self.restart()
         return reply
 
-    def _send(self, task: Task, background: bool) -> int:
+    def _send(self, task: Task[AnyReply], background: bool) -> int:
         assert self._child is not None
         ticket = next(self._ids)
-        self._child.send({"id": ticket, "pid": self._pid, "background": background, **task._asdict()})
+        self._child.send(Order(ticket, self._pid, background, task.module, pack(task)))
         return ticket
 
-    def _run(self, task: Task, timeout: float) -> Message:
-        ticket = self._send(task, background=False)
-        message = self._await(lambda each: each.get("id") == ticket, timeout)
-        reply: Message = message.get("reply", message)
-        if "exception" in reply:
-            raise XcompatError(f"The probe's worker failed; please report this:\n{reply['exception']}")
-        if reply["status"] not in ("ok", "unsupported") and self._child and "stderr" not in reply:
-            reply["stderr"] = self._child.output.text()
-        return reply
+    def _run(self, task: Task[AnyReply], timeout: float) -> AnyReply:
+        message = self._await(self._send(task, background=False), timeout)
+        if isinstance(message, Reply):
+            return task.failed(message)
+        assert isinstance(message, Answer) and self._child is not None
+        if message.traceback:
+            raise XcompatError(f"The probe's worker failed; please report this:\n{message.traceback}")
+        reply: AnyReply = unpack(message.reply)
+        if reply.status in ("ok", "unsupported") or reply.stderr:
+            return reply
+        return replace(reply, stderr=self._child.output.text())
 
-    def _await(self, wanted: Callable[[Message], bool], timeout: float) -> Message:
-        """The wanted message, or a verdict on the worker's death."""
+    def _await(self, ticket: int | None, timeout: float) -> Answer | Hello | Born | Reply:
+        """The answer to `ticket` or, without one, a sign of life. A `Reply` is a verdict on the worker's death."""
         child, phase = self._child, None
         assert child is not None
         waited = window_start = 0.0
         faults: int | None = None
         while True:
             message = child.receive(_TICK_SECONDS)  # Short waits let Ctrl-C through on Windows.
-            if message is not None:
-                if message.get("id") in self._background:
-                    self._background[message["id"]] = message["reply"]
-                if wanted(message):
+            if isinstance(message, Answer):
+                if message.id in self._background:
+                    self._background[message.id] = (
+                        Reply("error") if message.traceback else unpack(message.reply)
+                    )
+                if message.id == ticket:
                     return message
-                if message["type"] in ("exited", "gone"):
-                    return self._death(message, phase)
-                phase = message.get("phase", phase)
+            elif isinstance(message, Hello | Born) and ticket is None:
+                return message
+            elif isinstance(message, Exited):
+                return self._death(message, phase)
+            elif isinstance(message, Phase):
+                phase = message.name
+            if message is not None:
                 continue
             waited += (
                 _TICK_SECONDS  # Not the clock, which runs on while the machine sleeps or the job is stopped.
@@ -213,35 +259,30 @@ class Supervisor:
             if not compiling or waited > _LONGEST_COMPILE_SECONDS:
                 stderr = child.output.text()
                 self.restart()
-                status = "inconclusive" if compiling or phase == "reference" else "hang"
-                detail = (
-                    f"still compiling after {waited:.0f} s"
-                    if compiling
-                    else f"no answer within {timeout:g} s"
-                )
-                return {"status": status, "detail": detail, "stderr": stderr, "ended": True}
+                if compiling:
+                    detail, reading = f"still compiling after {waited:.0f} s", Reading("compiling", waited)
+                else:
+                    detail, reading = f"no answer within {timeout:g} s", Reading("silence", timeout)
+                status: Status = "inconclusive" if compiling or phase == "reference" else "hang"
+                return Reply(status, detail, stderr, reading, ended=True)
 
-    def _death(self, message: Message, phase: str | None) -> Message:
+    def _death(self, message: Exited, phase: str | None) -> Reply:
         assert self._child is not None
         self._child.output.ended.wait(2)
-        stderr, code = self._child.output.text(), message["code"]
-        self._forget_life(whole=message["type"] == "gone")
+        stderr, code = self._child.output.text(), message.code
+        self._forget_life(whole=message.gone)
         # An allocation that fails inside ZLUDA's cuDNN also ends in an abort.
         blameless = was_killed(code) or phase == "reference" or "[ZLUDA] MIOpen failed: 4" in stderr
-        status = "inconclusive" if blameless else "crash"
-        return {
-            "status": status,
-            "detail": f"the process {describe_exit(code)}",
-            "stderr": stderr,
-            "ended": True,
-        }
+        return Reply(
+            "inconclusive" if blameless else "crash", f"the process {describe_exit(code)}", stderr, ended=True
+        )
 
     def _forget_life(self, whole: bool) -> None:
         self._pid = None
         self._background = {
             ticket: reply
             for ticket, reply in self._background.items()
-            if reply is not None and not reply.get("dead")
+            if reply is not None and not reply.context_lost
         }
         if (child := self._child) is not None:
             child.output.ended.clear()
@@ -251,18 +292,18 @@ class Supervisor:
 
     def restart(self) -> None:
         """End the worker's current life; the next task gets a fresh one."""
-        message: Message | None = None
+        message: object = None
         if self._pid is not None and self._child is not None and sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.kill(self._pid, signal.SIGKILL)
             deadline = time.monotonic() + 10
             while message := self._child.receive(deadline - time.monotonic()):
-                if message["type"] in ("exited", "gone"):
+                if isinstance(message, Exited):
                     self._child.output.ended.wait(2)
                     break
         elif self._pid is None and self._hello is not None and self._child is not None:
             return
-        self._forget_life(whole=message is None or message["type"] == "gone")
+        self._forget_life(whole=not isinstance(message, Exited) or message.gone)
 
     def close(self) -> None:
         with self._spawning:

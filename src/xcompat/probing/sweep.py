@@ -11,11 +11,10 @@ from typing import NamedTuple
 from xcompat.calls import Call
 from xcompat.detection.model import Device
 from xcompat.ops import DTYPES, LIBRARY_ROUTES, OPS, Route, route_words, routes_of
-from xcompat.probing import slowness, tasks
+from xcompat.probing import slowness
 from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Result, Status
-from xcompat.probing.tasks import TorchWorker
-from xcompat.process.channel import Message
+from xcompat.probing.tasks import Case, CaseReply, TorchWorker
 
 _DEATHS_WITHOUT_ANY_SUCCESS = 12
 _STDERR_KEPT = 4000
@@ -50,22 +49,20 @@ def _spread(group: Group) -> tuple[int, int]:
 
 
 def summarize(
-    op: str, dtype: str, route: str, device: str, replies: Iterable[tuple[str, Message]]
-) -> tuple[Result, list[Message]]:
+    op: str, dtype: str, route: str, device: str, replies: Iterable[tuple[str, CaseReply]]
+) -> tuple[Result, list[CaseReply]]:
     """The verdict over some cases, and their replies. It stops at the first that is not in order."""
     seen = []
     for name, reply in replies:
         seen.append(reply)
-        if reply["status"] not in ("ok", "unsupported"):
-            stderr = reply.get("stderr", "")[:_STDERR_KEPT]
-            return Result(op, route, dtype, reply["status"], device, name, reply["detail"], stderr), seen
-    ran = [reply for reply in seen if reply["status"] == "ok"]
+        if reply.status not in ("ok", "unsupported"):
+            evidence = name, reply.detail, reply.stderr[:_STDERR_KEPT]
+            return Result(op, route, dtype, reply.status, device, *evidence, reading=reply.reading), seen
+    ran = [reply for reply in seen if reply.status == "ok"]
     if not ran:
-        return Result(
-            op, route, dtype, "unsupported", device, detail=seen[0].get("detail", "") if seen else ""
-        ), seen
-    error = float(f"{max(reply['error'] for reply in ran):.2g}")
-    return Result(op, route, dtype, "ok", device, seconds=round(ran[0]["seconds"], 6), error=error), seen
+        return Result(op, route, dtype, "unsupported", device, detail=seen[0].detail if seen else ""), seen
+    error = float(f"{max(reply.error for reply in ran):.2g}")
+    return Result(op, route, dtype, "ok", device, seconds=round(ran[0].seconds, 6), error=error), seen
 
 
 class DeviceSweep:
@@ -96,7 +93,7 @@ class DeviceSweep:
         ]
         self._known = {result.subject: result for result in known if result.status != "inconclusive"}
         self._results: dict[tuple[str, str, str], Result] = {}
-        self._replies: dict[tuple[str, str, str], list[Message]] = {}
+        self._replies: dict[tuple[str, str, str], list[CaseReply]] = {}
         self._tickets: dict[tuple[Group, str], int | None] = {}
         self._deaths: dict[tuple[str, str], list[Result]] = defaultdict(list)
         self._living: set[tuple[str, str]] = set()
@@ -120,7 +117,7 @@ class DeviceSweep:
         keys = ((group.op, group.dtype, group.route.name) for group in self._groups)
         return [self._results[key] for key in keys if key in self._results]
 
-    def _timings(self, groups: list[Group]) -> dict[slowness.Key, list[Message]]:
+    def _timings(self, groups: list[Group]) -> dict[slowness.Key, list[CaseReply]]:
         """A verdict from an earlier run has no replies, and may have been stored before any race."""
         timings = dict(self._replies)
         for op, dtype, route in groups:
@@ -132,7 +129,7 @@ class DeviceSweep:
                 and self._results[key].status == "ok"
             ):
                 first = next(iter(self._cases(op, dtype).values()))
-                timings[key] = [self._worker.run(tasks.case(first, route.name))]
+                timings[key] = [self._worker.run(Case(first, route.name))]
         return timings
 
     def only(self, op: str, dtype: str, route: str) -> Result:
@@ -162,9 +159,7 @@ class DeviceSweep:
         for group in groups:
             if (self._id, group.op, group.dtype, group.route.name) not in self._known and not self._hopeless:
                 for name, call in self._cases(group.op, group.dtype).items():
-                    ticket = self._tickets[group, name] = self._worker.begin(
-                        tasks.case(call, group.route.name)
-                    )
+                    ticket = self._tickets[group, name] = self._worker.begin(Case(call, group.route.name))
                     if ticket is None:
                         return
 
@@ -173,7 +168,7 @@ class DeviceSweep:
 
         def takes_every_case(result: Result) -> bool:
             replies = self._replies.get((op, dtype, result.route), [])
-            return result.status == "ok" and all(reply["status"] == "ok" for reply in replies)
+            return result.status == "ok" and all(reply.status == "ok" for reply in replies)
 
         return any(result.status in BROKEN for result in results) and not any(map(takes_every_case, results))
 
@@ -196,7 +191,7 @@ class DeviceSweep:
         if cause is None and forward is not None and forward.status in BROKEN:
             cause = forward
         if cause is not None:
-            return Result(op, route.name, dtype, cause.status, self._id, detail=cause.detail, inferred=True)
+            return replace(cause, op=op, route=route.name, dtype=dtype, case="", stderr="", inferred=True)
         base = self._results.get((route.needs or "", dtype, self._library))
         if base is None or base.status == "ok":
             return None
@@ -204,29 +199,29 @@ class DeviceSweep:
         detail = f"needs {base.op} on {route_words(base.op, base.route)}, which {STATUS_WORDS[base.status]}"
         return Result(op, route.name, dtype, status, self._id, detail=detail, inferred=True)
 
-    def _reply(self, group: Group, name: str, call: Call) -> Message:
+    def _reply(self, group: Group, name: str, call: Call) -> CaseReply:
         early = self._worker.collect(self._tickets.pop((group, name), None))
-        if early is not None and early.get("status") in ("ok", "unsupported"):
+        if isinstance(early, CaseReply) and early.status in ("ok", "unsupported"):
             return early
-        case = tasks.case(call, group.route.name)
+        case = Case(call, group.route.name)
         reply = self._worker.run(case)
-        if reply.get("at_start"):  # Once may be chance; twice is a start that makes no progress.
+        if reply.at_start:  # Once may be chance; twice is a start that makes no progress.
             reply = self._worker.run(case)
         # A kernel that was wrong once is faulty, however the second try went.
-        return early if early and early.get("status") == "wrong" and reply["status"] == "ok" else reply
+        return case.failed(early) if early and (early.status, reply.status) == ("wrong", "ok") else reply
 
     def _measure(self, group: Group) -> Result:
         op, dtype, route = group
         replies = ((name, self._reply(group, name, call)) for name, call in self._cases(op, dtype).items())
         result, seen = summarize(op, dtype, route.name, self._id, replies)
         self._replies[op, dtype, route.name] = seen
-        if any(reply["status"] == "ok" for reply in seen):
+        if any(reply.status == "ok" for reply in seen):
             self._living.add(group.family)
-        if seen[-1].get("at_start"):
-            result = self._hopeless = replace(
-                result, case="", detail=f"the device cannot start: {result.detail}"
-            )
-        elif seen[-1].get("ended") or seen[-1].get("dead"):
+        if seen[-1].at_start:
+            reading = result.reading if result.status == "hang" else None  # A stall here is no route's.
+            detail = f"the device cannot start: {result.detail}"
+            result = self._hopeless = replace(result, case="", detail=detail, reading=reading)
+        elif seen[-1].ended or seen[-1].context_lost:
             self._note_death(group, result)
         return result
 

@@ -1,27 +1,140 @@
-"""The tasks that the torch worker takes, and a supervisor set up for it."""
+"""The tasks that the workers take, their replies, and a supervisor set up for the torch worker."""
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Literal
 
 from xcompat.calls import Call
 from xcompat.detection.loaded import app_loaded_libraries
-from xcompat.detection.model import Device
+from xcompat.detection.model import Device, TorchView
+from xcompat.probing.results import Measure
 from xcompat.probing.setups import Setup
-from xcompat.probing.supervisor import Supervisor, Task
-from xcompat.records import to_json
+from xcompat.probing.supervisor import Reply, Supervisor, Task
 
 AS_THE_APP = "policy"
 """The route that enters torch from the top, through whatever is installed."""
 
 
-def task(name: str, **arguments: Any) -> Task:
-    return Task(f"xcompat.probing.worker.{name}", to_json(arguments))
+@dataclass(frozen=True)
+class Description(Reply):
+    view: TorchView | None = None
+    torchvision: bool = False
 
 
-def case(call: Call, route: str, **options: Any) -> Task:
-    return task("case", call=call, route=route, **options)
+@dataclass(frozen=True)
+class Describe(Task[Description]):
+    module = "xcompat.probing.worker.describe"
+    with_gpus: bool
+
+
+@dataclass(frozen=True)
+class Start(Task[Reply]):
+    module = "xcompat.probing.worker.start"
+    device: str
+    flags: dict[str, bool]
+    threads: int | None
+
+
+@dataclass(frozen=True)
+class CaseReply(Reply):
+    taken: str | None = None
+    """The route that torch takes by itself."""
+    error: float = 0.0
+    first_seconds: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Case(Task[CaseReply]):
+    module = "xcompat.probing.worker.case"
+    call: Call
+    route: str
+    within: str | None = None
+    """The only backend that the flags allow."""
+    runs: int = 2
+    slack: float = 1.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The readings of one route in a race."""
+
+    steady: tuple[float, ...] = ()
+    peak: int = 0
+    host: tuple[float, ...] = ()
+    """The part of each call in which Python cannot queue further work."""
+    new_shape: tuple[float, ...] = ()
+    agrees: bool = True
+    """Whether its values match those of the route in use."""
+    has_lane: bool = False
+    """Whether it was timed as an app runs it, with nothing for the router to add."""
+
+    def readings(self, measure: Measure) -> tuple[float, ...]:
+        return {"steady": self.steady, "new_shape": self.new_shape, "peak": (self.peak,)}[measure] or (0,)
+
+    def costs(self, novelty: float) -> list[float]:
+        """The seconds of an average call, once for each reading."""
+        planning = max(min(self.new_shape, default=0) - statistics.median(self.steady), 0)
+        return sorted(seconds + novelty * planning for seconds in self.steady)
+
+
+@dataclass(frozen=True)
+class RaceReply(Reply):
+    taken: str | None = None
+    current: str | None = None
+    """The route that the router takes without tuning."""
+    times: dict[str, Timing] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Race(Task[RaceReply]):
+    """The route that torch takes always runs, unless it is in `avoid`."""
+
+    module = "xcompat.probing.worker.race"
+    call: Call
+    routes: tuple[str, ...]
+    rounds: int
+    new_shapes: int = 0
+    burst: float = 0.0
+    """The seconds to queue for each reading."""
+    avoid: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Providers(Reply):
+    version: str | None = None
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ListProviders(Task[Providers]):
+    module = "xcompat.probing.worker.onnx_providers"
+
+
+@dataclass(frozen=True)
+class OnnxReply(Reply):
+    on_cpu: bool = False
+    fallback: Literal["session", "run"] | None = None
+
+
+@dataclass(frozen=True)
+class OnnxCase(Task[OnnxReply]):
+    module = "xcompat.probing.worker.onnx_case"
+    call: Call
+    provider: str
+    options: dict[str, str]
+    scratch: str
+
+
+@dataclass(frozen=True)
+class CreateDescriptor(Task[Reply]):
+    module = "xcompat.probing.worker.census"
+    path: str
+    function: str
+    number: int | None
 
 
 class TorchWorker(Supervisor):
@@ -36,11 +149,8 @@ class TorchWorker(Supervisor):
         variables = {"ZLUDA_COMGR_LOG_LEVEL": "1"} | setup.variables  # ZLUDA then says when it compiles.
         preload = (*app_loaded_libraries(), *setup.preload)
         super().__init__("xcompat.probing.worker.server", timeout, variables, preload, on_compiling)
-        self._start = {"flags": setup.flags, "threads": threads}
+        self._flags, self._threads = setup.flags, threads
 
-    def describe(self, with_gpus: bool) -> Task:
-        return task("describe", with_gpus=with_gpus)
-
-    def use(self, device: Device, then: Sequence[Task] = ()) -> None:
-        self.opening = (task("start", device=device.id, **self._start), *then)
+    def use(self, device: Device, then: Sequence[Task[Reply]] = ()) -> None:
+        self.opening = (Start(device.id or "cpu", self._flags, self._threads), *then)
         self.compiles = device.runtime in ("rocm", "zluda")

@@ -9,9 +9,8 @@ import os
 import signal
 import sys
 import threading
-from typing import Any
 
-Message = dict[str, Any]
+from xcompat.process.protocol import Packed, pack, unpack
 
 
 class Channel:
@@ -27,13 +26,13 @@ class Channel:
         os.close(nothing)
         os.dup2(2, 1)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Packed) -> None:
         data = b"\n" + self._token + json.dumps(message).encode() + b"\n"
         with self._sending:
             while data:
                 data = data[os.write(self._outgoing, data) :]
 
-    def receive(self) -> Message | None:
+    def receive(self) -> Packed | None:
         """The next message, or None once the parent has gone."""
         while True:
             line, complete, rest = self._pending.partition(b"\n")
@@ -46,6 +45,12 @@ class Channel:
             self._pending = rest
             with contextlib.suppress(ValueError):  # A killed sibling may have read half of a line.
                 return dict(json.loads(line))
+
+    def tell(self, message: object) -> None:
+        self.send(pack(message))
+
+    def hear(self) -> object:
+        return (packed := self.receive()) and unpack(packed)
 
     def mark_output(self, boundary: str) -> None:
         """Put a boundary into stderr: 'B' where a task begins, 'E' where a process has ended."""

@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
-from xcompat.process.channel import Message
 from xcompat.process.descriptors import above_standard_streams
 from xcompat.process.output import Output
+from xcompat.process.protocol import Exited, Packed, pack, unpack
 from xcompat.variables import users_environment
 
 _LONGEST_MESSAGE = 1 << 24
@@ -33,13 +33,13 @@ class Child:
     """Runs `serve(channel)` of the module `entry`, with the app's environment and import path.
 
     `changes` edits the environment; None removes a variable. When the process ends, `receive`
-    gives {"type": "gone", "code": exit code}.
+    gives `Exited(code, gone=True)`.
     """
 
     def __init__(self, entry: str, changes: Mapping[str, str | None] | None = None) -> None:
         token = f"@xc{os.urandom(8).hex()}"
         self.output = Output(token)
-        self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[Packed] = queue.SimpleQueue()
         # The child must meet the stack as it is, even where a hook calls configure() at start-up.
         merged = {**users_environment(), **(changes or {}), "XCOMPAT_DISABLE": "1"}
         environment = {name: value for name, value in merged.items() if value is not None}
@@ -76,7 +76,7 @@ class Child:
                         self._messages.put(json.loads(line[len(prefix) :]))
         code = self._process.wait()
         self.output.ended.wait(1)
-        self._messages.put({"type": "gone", "code": code})
+        self._messages.put(pack(Exited(code, gone=True)))
 
     def _write(self, text: str) -> None:
         assert self._process.stdin is not None
@@ -85,13 +85,13 @@ class Child:
             while data:
                 data = data[self._process.stdin.write(data) :]
 
-    def send(self, message: Message) -> None:
-        self._write(f"\n{json.dumps(message)}\n")
+    def send(self, message: object) -> None:
+        self._write(f"\n{json.dumps(pack(message))}\n")
 
-    def receive(self, timeout: float) -> Message | None:
+    def receive(self, timeout: float) -> object:
         """The next message, or None after `timeout` seconds."""
         try:
-            return self._messages.get(timeout=max(timeout, 0))
+            return unpack(self._messages.get(timeout=max(timeout, 0)))
         except queue.Empty:
             return None
 

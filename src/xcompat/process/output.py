@@ -5,8 +5,6 @@ from __future__ import annotations
 import threading
 from typing import IO
 
-from xcompat.text import decode
-
 _HEAD_BYTES, _TAIL_BYTES = 3000, 1000
 _COMPILING = b"Compilation is in progress"
 
@@ -56,4 +54,5 @@ class Output:
 
     def text(self) -> str:
         gap = b"\n[...]\n" if self._skipped else b""
-        return decode((self._head + gap + self._tail).replace(b"\0", b"")).replace("\r\n", "\n").strip()
+        kept = (self._head + gap + self._tail).replace(b"\0", b"")
+        return kept.decode("utf-8", "replace").replace("\r\n", "\n").strip()

@@ -11,7 +11,8 @@ import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-from xcompat.process.channel import Channel, Message
+from xcompat.process.channel import Channel
+from xcompat.process.protocol import Answer, Born, Exited, Order, Phase, pack, unpack
 
 _BACKGROUND_THREADS = 4
 _current = threading.local()
@@ -20,29 +21,29 @@ _current = threading.local()
 def note(phase: str) -> None:
     """Tell the parent how far the running task is, in case it never returns."""
     if getattr(_current, "channel", None) is not None:
-        _current.channel.send({"type": "phase", "phase": phase})
+        _current.channel.tell(Phase(phase))
 
 
-def _perform(channel: Channel, task: Message) -> None:
+def _perform(channel: Channel, order: Order) -> None:
     try:
-        reply = importlib.import_module(task["module"]).run(**task["arguments"])
+        answer = Answer(order.id, pack(importlib.import_module(order.module).run(unpack(order.task))))
     except Exception:
-        reply = {"exception": traceback.format_exc()}
-    channel.send({"type": "reply", "id": task["id"], "reply": reply})
+        answer = Answer(order.id, traceback=traceback.format_exc())
+    channel.tell(answer)
 
 
 def _live(channel: Channel) -> None:
     _current.channel = channel
-    channel.send({"type": "born", "pid": os.getpid()})
+    channel.tell(Born(os.getpid()))
     background = ThreadPoolExecutor(_BACKGROUND_THREADS)
-    while (task := channel.receive()) is not None:
-        if task["pid"] != os.getpid():  # Meant for a predecessor.
+    while isinstance(order := channel.hear(), Order):
+        if order.pid != os.getpid():  # Meant for a predecessor.
             continue
-        if task["background"]:
-            background.submit(_perform, channel, task)
+        if order.background:
+            background.submit(_perform, channel, order)
         else:
             channel.mark_output("B")
-            _perform(channel, task)
+            _perform(channel, order)
     os._exit(0)
 
 
@@ -61,4 +62,4 @@ def serve_tasks(channel: Channel, may_fork: bool = True) -> None:
                 os._exit(1)
             code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             channel.mark_output("E")
-            channel.send({"type": "exited", "code": code})
+            channel.tell(Exited(code))

@@ -13,6 +13,7 @@ from xcompat.ops.cases import in_new_shape
 from xcompat.ops.convolution.cases import timed_case
 from xcompat.probing.cases import cases_for
 from xcompat.probing.results import Result
+from xcompat.probing.slowness import MEASURE_WORDS
 from xcompat.probing.tolerances import tolerance
 from xcompat.reporting.snippets import function_lines, input_lines
 from xcompat.text import printable, shorten
@@ -21,7 +22,6 @@ from xcompat.variables import DEFAULT_TIMEOUT
 _BACKENDS = {"cudnn": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
 _SWITCHED_OPS = ("conv", "batch_norm", "grid_sample", "rnn")
 _SLOW_SMALL_CALL = 0.002
-_READING = re.compile(r"(a call|each new shape) takes (\d{1,9}) (ms|MiB)")
 
 _SURVIVE = """\
 for _ in range(2):
@@ -42,7 +42,7 @@ for n in range(6):
 {wait}    readings.append((time.perf_counter() - start) * 1000)
 fastest = min(readings[1:])
 print(f"{what} takes {{fastest:.2f}} ms")
-assert fastest < {limit:.3g}, "too slow"  # A third of what was seen."""
+{verdict}"""
 _WEIGH = """\
 run(**inputs)
 torch.cuda.reset_peak_memory_stats(device)
@@ -75,35 +75,36 @@ def _within(context: str, code: str) -> str:
     return f"with {context}:\n{textwrap.indent(code, '    ')}" if context else code
 
 
-def _slowness(result: Result) -> tuple[str, float, str]:
-    """What was measured, the reading and its unit."""
-    found = _READING.match(result.detail)
-    return (
-        (found[1], float(found[2]), found[3]) if found else ("a call", (result.seconds or 0.03) * 1000, "ms")
-    )
-
-
 def _check(result: Result, call: Call, reference_backend: str) -> str:
     if result.status == "wrong":
         reference = _within(reference_backend, "expected = run(**wide)")
         exact = call.op in ("topk", "nms")
         return _COMPARE.format(reference=reference, tolerance=0 if exact else tolerance(call))
     if result.status == "hang":
-        waited = re.search(r"within (\d{1,6}(?:\.\d+)?) s", result.detail)
-        deadline = f"faulthandler.dump_traceback_later({waited[1] if waited else DEFAULT_TIMEOUT}, exit=True)"
+        waited = result.reading.value if result.reading else DEFAULT_TIMEOUT
+        deadline = f"faulthandler.dump_traceback_later({waited:g}, exit=True)"
         return f"{deadline}\n{_SURVIVE}\nfaulthandler.cancel_dump_traceback_later()"
     if result.status != "slow":
         return _SURVIVE
-    what, reading, unit = _slowness(result)
-    if unit == "MiB":
-        return _WEIGH.format(limit=reading / 3)
+    reading = result.reading
+    if reading and reading.measure == "peak":
+        return _WEIGH.format(limit=reading.value / 2**20 / 3)
+    verdict = "# This report holds no reading to test against: compare the time with its words above."
+    if reading:
+        verdict = f'assert fastest < {reading.value * 1000 / 3:.3g}, "too slow"  # A third of what was seen.'
     wait = "" if call.device == "cpu" else "    torch.cuda.synchronize(device)\n"
-    return _TIME.format(step="n" * _grows(result), wait=wait, what=what, limit=reading / 3)
+    what = MEASURE_WORDS["new_shape" if _grows(result) else "steady"]
+    return _TIME.format(step="n" * _grows(result), wait=wait, what=what, verdict=verdict)
 
 
 def _grows(result: Result) -> bool:
+    """Without a reading too, since the time of a new shape includes that of a call."""
     is_planned = result.op.startswith(("conv", "sdpa"))
-    return result.status == "slow" and is_planned and _slowness(result)[0] == "each new shape"
+    return (
+        result.status == "slow"
+        and is_planned
+        and (not result.reading or result.reading.measure == "new_shape")
+    )
 
 
 def _imports(code: str) -> list[str]:

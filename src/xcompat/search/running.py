@@ -17,10 +17,10 @@ from xcompat.errors import UsageError
 from xcompat.ops import routes_of
 from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
-from xcompat.probing import tasks
+from xcompat.policy.tasks import Install
 from xcompat.probing.cases.witnesses import slack_for
 from xcompat.probing.results import BROKEN
-from xcompat.probing.tasks import AS_THE_APP, TorchWorker
+from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 from xcompat.search import attention, others
 from xcompat.search.edges import Draw
 from xcompat.variables import case_timeout
@@ -95,7 +95,7 @@ def search(
         raise UsageError(f"{family[:40]!r} is not a family of calls. Choose from: {', '.join(FAMILIES)}.")
     report = probe(device)
     target = next(each for each in report.environment.devices if each.id == report.results[0].device)
-    opening = [tasks.task("install", policy=decide(report))] if guarded else []
+    opening = [Install(decide(report))] if guarded else []
     deadline = time.monotonic() + (seconds or float("inf"))
     tally, lock, stop = Tally(), threading.Lock(), threading.Event()
     upcoming: Iterator[int] = itertools.takewhile(
@@ -114,15 +114,11 @@ def search(
                 call, edges = drawn(family, seed, number)
                 call = replace(call, device=target.id or "cpu")
                 for backend in _backends(call, target):
-                    reply = worker.run(
-                        tasks.case(call, AS_THE_APP, within=backend, runs=1, slack=slack_for(call))
-                    )
+                    reply = worker.run(Case(call, AS_THE_APP, within=backend, runs=1, slack=slack_for(call)))
                     with lock:
-                        tally.statuses[reply["status"]] += 1
-                        if reply["status"] in BROKEN or reply["status"] == "inconclusive":
-                            tally.hits.append(
-                                Hit(number, backend, reply["status"], reply["detail"], edges, call)
-                            )
+                        tally.statuses[reply.status] += 1
+                        if reply.status in BROKEN or reply.status == "inconclusive":
+                            tally.hits.append(Hit(number, backend, reply.status, reply.detail, edges, call))
                             on_hit(tally.hits[-1])
 
     with ThreadPoolExecutor(jobs) as pool:

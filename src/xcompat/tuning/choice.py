@@ -2,32 +2,14 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from xcompat.probing.tasks import Timing
 
 _LEAST_GAIN = 0.1
 _ROUTER_SECONDS = 60e-6
 """About what the router adds to a call that it takes away from torch."""
 _MORE_MEMORY, _MEMORY_SLACK = 1.1, 16 << 20
-
-
-@dataclass(frozen=True)
-class Timing:
-    steady: tuple[float, ...]
-    peak: int = 0
-    host: tuple[float, ...] = ()
-    """The part of each call in which Python cannot queue further work."""
-    new_shape: tuple[float, ...] = ()
-    agrees: bool = True
-    """Whether its values match those of the route in use."""
-    has_lane: bool = False
-    """Whether it was timed as an app runs it, with nothing for the router to add."""
-
-    def costs(self, novelty: float) -> list[float]:
-        """The seconds of an average call, once for each reading."""
-        planning = max(min(self.new_shape, default=0) - statistics.median(self.steady), 0)
-        return sorted(seconds + novelty * planning for seconds in self.steady)
 
 
 def _quartiles(costs: Sequence[float]) -> tuple[float, float]:

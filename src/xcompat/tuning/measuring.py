@@ -11,14 +11,12 @@ from xcompat.ops import route_words, routes_of
 from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
 from xcompat.policy.model import Decision, Policy
-from xcompat.probing import tasks
-from xcompat.probing.tasks import TorchWorker
+from xcompat.probing.tasks import Race, Timing, TorchWorker
 from xcompat.progress import Progress
-from xcompat.records import from_json
 from xcompat.store import routes as stored
 from xcompat.store.reports import stack_key
 from xcompat.tuning import demand as demands
-from xcompat.tuning.choice import Timing, winner
+from xcompat.tuning.choice import winner
 from xcompat.tuning.demand import Demand
 from xcompat.variables import case_timeout
 
@@ -64,15 +62,12 @@ def _cost(route: str, timing: Timing, novelty: float) -> Cost:
 
 def _race(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Sequence[str]) -> Row | None:
     call = demand.call
-    race = tasks.task(
-        "race", call=call, routes=list(routes), avoid=list(avoid), rounds=_ROUNDS, new_shapes=_NEW_SHAPES,
-        burst=_BURST_SECONDS,
-    )  # fmt: skip
+    race = Race(call, tuple(routes), _ROUNDS, _NEW_SHAPES, _BURST_SECONDS, tuple(avoid))
     reply = worker.run(race, 4 * worker.timeout)
-    timings = {route: from_json(Timing, each) for route, each in reply.get("times", {}).items()}
-    if len(timings) < 2 or reply["current"] not in timings:
+    timings = reply.times
+    if len(timings) < 2 or reply.current is None or reply.current not in timings:
         return None
-    before, after = reply["current"], winner(timings, reply["current"], demand.novelty)
+    before, after = reply.current, winner(timings, reply.current, demand.novelty)
     old, new = (_cost(route, timings[route], demand.novelty) for route in (before, after))
     return Row(call.device, call.op, call.dtype, call.size_class(), old, new, call.sizes())
 

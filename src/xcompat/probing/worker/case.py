@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,22 +15,20 @@ import torch
 from xcompat import failures
 from xcompat.calls import Call
 from xcompat.ops import FUSED_ATTENTION, private
-from xcompat.probing.tasks import AS_THE_APP
+from xcompat.probing.tasks import AS_THE_APP, Case, CaseReply
 from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker.prepared_call import PreparedCall, Unavailable
 from xcompat.probing.worker.verdicts import difference, verdict_on
-from xcompat.process.channel import Message
 from xcompat.process.server import note
-from xcompat.records import from_json
 
 _KEPT_TRIALS, _LARGEST_KEPT = 1024, 1 << 17
 _trials: dict[tuple[str, int], PreparedCall] = {}
 
 
-def _trial(described: Message) -> PreparedCall:
+def _trial(call: Call) -> PreparedCall:
     """Routes share a call's operands and reference."""
-    key = json.dumps(described), threading.get_ident()
-    trial = _trials.get(key) or PreparedCall(from_json(Call, described))
+    key = repr(call), threading.get_ident()
+    trial = _trials.get(key) or PreparedCall(call)
     size = trial.call.repeats * max(math.prod(spec.shape) for spec in trial.call.tensors.values())
     if size <= _LARGEST_KEPT and len(_trials) < _KEPT_TRIALS:
         _trials[key] = trial
@@ -56,12 +54,12 @@ def _only(backend: str | None, op: str) -> Iterator[None]:
             private.set_flag(name, value)
 
 
-def _judge(trial: PreparedCall, outputs: list[list[Any]], slack: float) -> Message:
+def _judge(trial: PreparedCall, outputs: list[list[Any]], slack: float) -> CaseReply:
     note("reference")
     try:
         expected = trial.expected
     except Exception as error:
-        return {"status": "inconclusive", "detail": f"no float64 reference: {failures.first_line(error)}"}
+        return CaseReply("inconclusive", f"no float64 reference: {failures.first_line(error)}")
     gaps = [
         (difference(got, right, trial.call.repeats), index)
         for output in outputs
@@ -71,42 +69,41 @@ def _judge(trial: PreparedCall, outputs: list[list[Any]], slack: float) -> Messa
     ]
     gap, index = max(gaps, default=(0.0, 0))
     if gap <= tolerance(trial.call) * slack:
-        return {"status": "ok", "error": gap}
+        return CaseReply(error=gap)
     if math.isinf(gap):
-        return {"status": "wrong", "detail": f"result {index} is NaN, infinite or missing"}
-    return {
-        "status": "wrong",
-        "detail": f"result {index} is off by {gap:.2g} of its largest value",
-        "error": gap,
-    }
+        return CaseReply("wrong", f"result {index} is NaN, infinite or missing")
+    return CaseReply("wrong", f"result {index} is off by {gap:.2g} of its largest value", error=gap)
 
 
-def _examine(trial: PreparedCall, route: str, within: str | None, runs: int, slack: float) -> Message:
+def _examine(trial: PreparedCall, task: Case) -> CaseReply:
+    route, within = task.route, task.within
     outputs, seconds = [], []
     with _only(within, trial.call.op):
         args = trial.args
         try:
             taken = trial.operation.taken(args)
         except RuntimeError as error:
-            return {"status": "unsupported", "detail": failures.first_line(error)}
+            return CaseReply("unsupported", failures.first_line(error))
         if within not in (None, taken) or (route != AS_THE_APP and not trial.operation.offers(route, args)):
-            return {"status": "unsupported", "taken": taken}
-        for _ in range(runs):
+            return CaseReply("unsupported", taken=taken)
+        for _ in range(task.runs):
             started = time.perf_counter()
             outputs.append(trial.run(route, args, taken))
             trial.synchronize()
             seconds.append(time.perf_counter() - started)
-    return _judge(trial, outputs, slack) | {"taken": taken, "first": seconds[0], "seconds": seconds[-1]}
+    return replace(
+        _judge(trial, outputs, task.slack), taken=taken, first_seconds=seconds[0], seconds=seconds[-1]
+    )
 
 
-def run(call: Message, route: str, within: str | None = None, runs: int = 2, slack: float = 1.0) -> Message:
+def run(task: Case) -> CaseReply:
     try:
-        return _examine(_trial(call), route, within, runs, slack)
+        return _examine(_trial(task.call), task)
     except Unavailable as error:
-        return {"status": "unsupported", "detail": str(error)}
+        return CaseReply("unsupported", str(error))
     except Exception as error:
-        return verdict_on(error, call["device"])
+        return verdict_on(error, task.call.device, CaseReply)
     finally:
-        if call["repeats"] > 1 and call["device"] != "cpu":  # Other workers may share the card.
+        if task.call.repeats > 1 and task.call.device != "cpu":  # Other workers may share the card.
             with contextlib.suppress(RuntimeError):
                 torch.cuda.empty_cache()

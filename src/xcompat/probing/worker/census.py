@@ -9,7 +9,9 @@ import sys
 
 from xcompat.detection import foreign
 from xcompat.detection.loaded import load_libraries, load_library
-from xcompat.process.channel import Channel, Message
+from xcompat.probing.supervisor import Hello, Preload, Reply
+from xcompat.probing.tasks import CreateDescriptor
+from xcompat.process.channel import Channel
 from xcompat.process.server import serve_tasks
 
 
@@ -23,20 +25,22 @@ def _handle(path: str) -> int:
     return ctypes.CDLL(None)._handle  # As for torch, a preloaded library's function comes first.
 
 
-def run(path: str, function: str, number: int | None) -> Message:
+def run(task: CreateDescriptor) -> Reply:
+    function = task.function
     try:
-        handle = _handle(path)
+        handle = _handle(task.path)
     except OSError as error:
-        return {"status": "inconclusive", "detail": str(error)}
-    kind = () if number is None else (number,)
+        return Reply("inconclusive", str(error))
+    kind = () if task.number is None else (task.number,)
     create = foreign.function(f"int {function}({'int, ' * len(kind)}void **);", handle, function)
     if create is None:
-        return {"status": "unsupported", "detail": f"the library has no {function}"}
+        return Reply("unsupported", f"the library has no {function}")
     code = create(*kind, ctypes.c_void_p())
-    return {"status": "unsupported", "detail": f"status {code}"} if code else {"status": "ok"}
+    return Reply("unsupported", f"status {code}") if code else Reply()
 
 
 def serve(channel: Channel) -> None:
-    load_libraries((channel.receive() or {})["preload"])
-    channel.send({"type": "hello"})
+    if isinstance(preload := channel.hear(), Preload):
+        load_libraries(preload.paths)
+    channel.tell(Hello())
     serve_tasks(channel)

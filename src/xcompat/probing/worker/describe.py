@@ -10,8 +10,7 @@ import torch
 
 from xcompat.detection.loaded import loaded_libraries
 from xcompat.detection.model import Device, Runtime, TorchBuild, TorchView
-from xcompat.process.channel import Message
-from xcompat.records import to_json
+from xcompat.probing.tasks import Describe, Description
 
 _SOURCE = "torch, in the probe's worker"
 
@@ -28,9 +27,11 @@ def _gpu(index: int) -> Device:
     )
 
 
-def run(with_gpus: bool) -> Message:
+def run(task: Describe) -> Description:
     gpus = (
-        tuple(map(_gpu, range(torch.cuda.device_count()))) if with_gpus and torch.cuda.is_available() else ()
+        tuple(map(_gpu, range(torch.cuda.device_count())))
+        if task.with_gpus and torch.cuda.is_available()
+        else ()
     )
     cpu = (
         Device(platform.processor() or "CPU", "cpu", "cpu", platform.machine(), source=_SOURCE)
@@ -46,8 +47,4 @@ def run(with_gpus: bool) -> Message:
         _SOURCE,
     )
     view = TorchView(build, (cpu,) if cpu else gpus, loaded_libraries())
-    return {
-        "status": "ok",
-        "view": to_json(view),
-        "torchvision": bool(importlib.util.find_spec("torchvision")),
-    }
+    return Description(view=view, torchvision=bool(importlib.util.find_spec("torchvision")))

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from xcompat.policy.model import Policy
-from xcompat.process.channel import Message
-from xcompat.records import from_json
+from xcompat.policy.tasks import Install
+from xcompat.probing.supervisor import Reply
 from xcompat.routing.install import Installation
 
 _installed: list[Installation] = []
 
 
-def run(policy: Message) -> Message:
+def run(task: Install) -> Reply:
     while _installed:
         _installed.pop().undo()
-    _installed.append(Installation(from_json(Policy, policy), light=False))
-    return {"status": "ok"}
+    _installed.append(Installation(task.policy, light=False))
+    return Reply()

@@ -8,7 +8,7 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy
 import torch
@@ -16,13 +16,12 @@ import torch
 from xcompat import failures
 from xcompat.calls import Call
 from xcompat.probing.onnx import CPU
+from xcompat.probing.tasks import OnnxCase, OnnxReply
 from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker.onnx_model import convolution_model
 from xcompat.probing.worker.onnx_providers import runtime
 from xcompat.probing.worker.prepared_call import PreparedCall
 from xcompat.probing.worker.verdicts import difference
-from xcompat.process.channel import Message
-from xcompat.records import from_json
 
 _RUNS = 2
 
@@ -48,22 +47,22 @@ def _convolution_providers(session: Any) -> set[str]:
     return {node.get("provider") for node in nodes if "Conv" in node.get("op_name", "")}
 
 
-def _failure(detail: str, message: str) -> Message:
+def _failure(detail: str, message: str) -> OnnxReply:
     short_of_memory = failures.classify(message) == "memory" or "Failed to allocate memory" in message
     if short_of_memory:
-        return {"status": "inconclusive", "detail": "out of memory"}
-    return {"status": "error", "detail": detail}
+        return OnnxReply("inconclusive", "out of memory")
+    return OnnxReply("error", detail)
 
 
-def _fallback(stage: str, when: str, printed: str) -> Message:
+def _fallback(stage: Literal["session", "run"], when: str, printed: str) -> OnnxReply:
+    """If nothing was printed, the supervisor adds the library's log."""
     verdict = _failure(f"silently falls back to the CPU {when}", printed)
-    said = (
-        {"stderr": printed.strip()[:4000]} if printed else {}
-    )  # Else the supervisor adds the library's log.
-    return verdict | said | ({"fallback": stage} if verdict["status"] == "error" else {})
+    return replace(
+        verdict, stderr=printed.strip()[:4000], fallback=stage if verdict.status == "error" else None
+    )
 
 
-def _examine(call: Call, provider: str, options: dict[str, str], scratch: str) -> Message:
+def _examine(call: Call, provider: str, options: dict[str, str], scratch: str) -> OnnxReply:
     trial = PreparedCall(call)
     expected, args = trial.expected[0], trial.args
     arrays = {name: numpy.empty(spec.shape, spec.dtype) for name, spec in call.tensors.items()}
@@ -79,12 +78,12 @@ def _examine(call: Call, provider: str, options: dict[str, str], scratch: str) -
             return _fallback("run", "when a model runs", printed.getvalue())
     gap = max(difference(_viewed(output.copy()), expected) for output in outputs)
     if gap > tolerance(call if provider == CPU else replace(call, device="cuda")):
-        return {"status": "wrong", "detail": f"off by {gap:.2g} of the largest value"}
-    return {"status": "ok", "on_cpu": CPU in _convolution_providers(session) - {provider}}
+        return OnnxReply("wrong", f"off by {gap:.2g} of the largest value")
+    return OnnxReply(on_cpu=CPU in _convolution_providers(session) - {provider})
 
 
-def run(call: Message, provider: str, options: dict[str, str], scratch: str) -> Message:
+def run(task: OnnxCase) -> OnnxReply:
     try:
-        return _examine(from_json(Call, call), provider, options, scratch)
+        return _examine(task.call, task.provider, task.options, task.scratch)
     except Exception as error:
         return _failure(failures.first_line(error), str(error))

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from xcompat import failures
-from xcompat.process.channel import Message
+from xcompat.probing.tasks import ListProviders, Providers
 
 
 def runtime() -> Any:
@@ -17,9 +17,9 @@ def runtime() -> Any:
     return module
 
 
-def run() -> Message:
+def run(task: ListProviders) -> Providers:
     try:
         module = runtime()
-        return {"status": "ok", "version": module.__version__, "providers": module.get_available_providers()}
+        return Providers(version=module.__version__, names=tuple(module.get_available_providers()))
     except Exception as error:
-        return {"status": "error", "detail": failures.first_line(error)}
+        return Providers("error", failures.first_line(error))

@@ -6,6 +6,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -14,11 +15,10 @@ from xcompat.calls import Call
 from xcompat.ops import private
 from xcompat.ops.attention.operation import AttentionOperation
 from xcompat.ops.cases import in_new_shape
+from xcompat.probing.tasks import Race, RaceReply, Timing
 from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker.prepared_call import PreparedCall
 from xcompat.probing.worker.verdicts import difference, verdict_on
-from xcompat.process.channel import Message
-from xcompat.records import from_json
 
 _LONGEST_BURST = 20
 _HOPELESS_RATIO, _HOPELESS_SECONDS = 5, 0.02
@@ -72,9 +72,9 @@ class _Track:
         return outputs, torch.cuda.max_memory_allocated() - before
 
 
-def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Message]:
+def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Timing]:
     """The routes that can run the call, each compared with the first."""
-    times: dict[str, Message] = {}
+    times: dict[str, Timing] = {}
     standard: list[Any] = []
     for route in routes:
         try:
@@ -83,50 +83,40 @@ def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Messag
             pairs = ((got, right) for got, right in zip(outputs, standard, strict=False) if right is not None)
             agrees = all(difference(got, right) <= 2 * tolerance(call) for got, right in pairs)
         except RuntimeError as error:
-            if verdict_on(error, call.device).get("dead"):
+            if verdict_on(error, call.device, RaceReply).context_lost:
                 raise
             continue
-        times[route] = {"peak": peak, "agrees": agrees, "steady": [], "host": [], "new_shape": []}
-        times[route]["has_lane"] = track.has_lane
+        times[route] = Timing(peak=peak, agrees=agrees, has_lane=track.has_lane)
         del outputs
     return times
 
 
-def _race(
-    call: Call, routes: Sequence[str], avoid: Sequence[str], rounds: int, new_shapes: int, burst: float
-) -> Message:
+def _race(task: Race) -> RaceReply:
+    call, burst = task.call, task.burst
     lanes = bool(burst) and call.device != "cpu" and private.suits_lanes()  # Only tuning sends bursts.
     track = _Track(call, lanes)
     taken = track.taken
-    entrants = track.in_order(routes, avoid)
+    entrants = track.in_order(task.routes, task.avoid)
     times = _enter(track, call, entrants)
     first = {route: track.time(route) for route in times}
     limit = max(_HOPELESS_RATIO * min(first.values(), default=(0,))[0], _HOPELESS_SECONDS)
     contenders = [route for route in times if not burst or first[route][0] <= limit]
     for route in times.keys() - contenders:
-        times[route] |= {"steady": [first[route][0]], "host": [first[route][1]]}
-    for _, route in itertools.product(range(rounds), contenders):
+        times[route] = replace(times[route], steady=first[route][:1], host=first[route][1:])
+    for _, route in itertools.product(range(task.rounds), contenders):
         steady, host = track.time(route, min(max(int(burst / first[route][0]), 1), _LONGEST_BURST))
-        times[route]["steady"].append(steady)
-        times[route]["host"].append(host if call.device != "cpu" else 0.0)
-    for _ in range(new_shapes):
+        so_far, host = times[route], host if call.device != "cpu" else 0.0
+        times[route] = replace(so_far, steady=(*so_far.steady, steady), host=(*so_far.host, host))
+    for _ in range(task.new_shapes):
         del track
         track = _Track(in_new_shape(call, next(_unseen)), lanes)
         for route in filter(track.suits, contenders):
-            times[route]["new_shape"].append(track.time(route)[0])
-    return {"status": "ok", "taken": taken, "current": next(iter(entrants), None), "times": times}
+            times[route] = replace(times[route], new_shape=(*times[route].new_shape, track.time(route)[0]))
+    return RaceReply(taken=taken, current=next(iter(entrants), None), times=times)
 
 
-def run(
-    call: Message,
-    routes: list[str] | None,
-    rounds: int,
-    new_shapes: int = 0,
-    burst: float = 0,
-    avoid: Sequence[str] = (),
-) -> Message:
-    """The route that torch takes always runs, unless it is in `avoid`. `burst` is the seconds to queue per reading."""
+def run(task: Race) -> RaceReply:
     try:
-        return _race(from_json(Call, call), routes or [], avoid, rounds, new_shapes, burst)
+        return _race(task)
     except Exception as error:
-        return verdict_on(error, call["device"])
+        return verdict_on(error, task.call.device, RaceReply)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from xcompat import failures
-from xcompat.process.channel import Message
+from xcompat.probing.supervisor import AnyReply
 from xcompat.routing.recovery import card_is_full
 
 _ELEMENTS_AT_ONCE = 1 << 25
@@ -61,13 +61,13 @@ def _context_is_dead(device: str) -> bool:
     return False
 
 
-def verdict_on(error: Exception, device: str) -> Message:
+def verdict_on(error: Exception, device: str, reply: type[AnyReply]) -> AnyReply:
     kind, detail = failures.classify(str(error)), failures.first_line(error)
     if kind == "dead" or _context_is_dead(device):
-        return {"status": "error", "detail": detail, "dead": True}
+        return reply("error", detail, context_lost=True)
     busy = re.search("busy or unavailable|devices? (is|are) unavailable", detail)
     if kind == "memory" or isinstance(error, MemoryError) or busy:
-        return {"status": "inconclusive", "detail": detail}
+        return reply("inconclusive", detail)
     if device != "cpu" and kind == "refusal" and card_is_full(torch.device(device)):
-        return {"status": "inconclusive", "detail": f"the card is nearly full: {detail}"}
-    return {"status": "unsupported" if kind == "dtype" else "error", "detail": detail}
+        return reply("inconclusive", f"the card is nearly full: {detail}")
+    return reply("unsupported" if kind == "dtype" else "error", detail)

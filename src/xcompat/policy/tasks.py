@@ -1,0 +1,12 @@
+"""The task that puts a policy to work in the probe's worker."""
+
+from dataclasses import dataclass
+
+from xcompat.policy.model import Policy
+from xcompat.probing.supervisor import Reply, Task
+
+
+@dataclass(frozen=True)
+class Install(Task[Reply]):
+    module = "xcompat.probing.worker.install"
+    policy: Policy
