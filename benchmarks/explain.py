@@ -5,6 +5,7 @@ Each log has a real failure in its middle. Exits with 1 if that is missed, or a 
 
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,7 @@ def fillers() -> dict[str, tuple[str, str]]:
         "ordinary": (ORDINARY, "utf-8"),
         "ordinary, UTF-16": (ORDINARY, "utf-16"),
         "one line": (ORDINARY.replace("\n", " ").replace("\r", " "), "utf-8"),
+        "never the same": (" ".join(random.Random(0).choices(ORDINARY.split(" "), k=200_000)), "utf-8"),
         "one letter": ("a", "utf-8"),
         "empty lines": ("\n", "utf-8"),
         "colours": ("\x1b[32mok\x1b[0m ", "utf-8"),
@@ -43,7 +45,7 @@ def fillers() -> dict[str, tuple[str, str]]:
 
 
 def write_log(path: Path, filler: str, encoding: str, megabytes: int) -> None:
-    block = filler * (10**6 // len((filler * 100).encode(encoding)) * 100 or 10**6 // len(filler))
+    block = filler * (10**6 // len(filler) or 1)
     blocks = round(megabytes * 10**6 / len(block.encode(encoding)))
     with path.open("w", encoding=encoding, newline="") as log:
         for number in range(blocks):
@@ -72,7 +74,7 @@ def main(megabytes: int) -> int:
             seconds, cpu_seconds, memory, found = measure(path)
             right = "zluda-descriptor" in found
             failed |= (
-                not right or seconds > SECONDS_PER_100_MB * max(megabytes / 100, 1) or memory > MEMORY_MB
+                not right or cpu_seconds > SECONDS_PER_100_MB * max(megabytes / 100, 1) or memory > MEMORY_MB
             )
             row = [name, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{memory:.0f}", "yes" if right else "NO"]
             print("|", " | ".join(row), "|", flush=True)

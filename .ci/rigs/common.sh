@@ -5,7 +5,7 @@ name=$(basename "$0" .sh)
 rig=${XCOMPAT_RIGS:-$HOME/.cache/xcompat-rigs}/$name
 recipe=$(cksum <"$0")
 # Keep in step with pyproject.toml. torch and numpy differ from rig to rig.
-requirements=(cffi filelock packaging platformdirs rich typer pytest hypothesis)
+requirements=(cffi charset-normalizer filelock packaging platformdirs rich typer pytest hypothesis)
 
 need_packages() {
     if ! dpkg -s "$@" >/dev/null 2>&1; then

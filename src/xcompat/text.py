@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import re
 import sys
 
 _ESCAPE_SEQUENCE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def printable(text: str) -> str:
@@ -34,23 +26,23 @@ def listing(words: list[str] | tuple[str, ...]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def encoding_of(data: bytes) -> str:
+    """Among those in which editors and consoles save text on this machine."""
+    import locale  # Not above, since every configure() imports this module.
+
+    from charset_normalizer import from_bytes
+
+    # Offered without a zero byte in sight, UTF-16 wins over short or coloured text.
+    wide = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if 0 in data else []
+    best = from_bytes(
+        data, cp_isolation=["utf_8", *wide, locale.getpreferredencoding(False), "cp1252"]
+    ).best()
+    return best.encoding if best else "utf_8"
+
+
 def decode(data: bytes) -> str:
     """A small file's text, as Notepad, PowerShell or any other editor saved it."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    head = data[:256]
-    if head.count(0) * 4 > len(head):
-        return data.decode(
-            "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace"
-        )
-    with contextlib.suppress(UnicodeDecodeError):
-        return data.decode()
-    import locale  # Rarely needed, and every configure() imports this module.
-
-    with contextlib.suppress(UnicodeDecodeError):
-        return data.decode(locale.getpreferredencoding(False))
-    return data.decode("cp1252", "replace")
+    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
 
 
 def say(message: str) -> None:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from xcompat.cli.app import build_app
 from xcompat.detection.model import Environment
-from xcompat.diagnosis.decoding import SIZE_LIMIT
+from xcompat.diagnosis.reading import SIZE_LIMIT
 from xcompat.probing.results import Report
 
 

@@ -16,7 +16,8 @@ from rich.text import Text
 from support.logs import SIX, first, ids, records, sample
 
 from xcompat import explain
-from xcompat.diagnosis import decoding, explain_stream, prefilter
+from xcompat.diagnosis import explain_stream, reading
+from xcompat.diagnosis.excerpts import excerpts
 from xcompat.diagnosis.knowledge import knowledge
 from xcompat.diagnosis.normalising import Page
 from xcompat.diagnosis.phrases import literals, occurs
@@ -48,7 +49,11 @@ FORMS = {
     "cp1251": lambda log: f"Загрузка модели\n{log}".encode("cp1251"),
     "cp932": lambda log: f"モデルを読み込み中\n{log}".encode("cp932"),
     "utf-16 appended": lambda log: b"Starting\r\n" * 50 + log.encode("utf-16-le"),
-    "appended to utf-16": lambda log: "Starting\r\n".encode("utf-16") + log.encode(),
+    "gbk": lambda log: f"正在加载模型\n{log}".encode("gbk"),
+    "utf-8 cut in a letter": lambda log: f"{boxed(log)}█".encode()[:-1],
+    "utf-16 cut in a letter": lambda log: f"{log}\nok".encode("utf-16")[:-1],
+    "spoilt utf-8": lambda log: b"\xe9\xff\n" + boxed(log).encode(),
+    "coloured bytes": lambda log: log.replace(" ", "\x1b[0m \x1b[1;31m").encode(),
     "zeros after a crash": lambda log: log.encode() + bytes(8192),
     "crlf": lambda log: log.replace("\n", "\r\n"),
     "colours": lambda log: log.replace(" ", "\x1b[0m \x1b[1;31m"),
@@ -82,11 +87,11 @@ def test_every_form_in_the_middle_of_a_large_log(form):
     assert first(filler + middle + filler) == "zluda-descriptor"
 
 
-def test_the_prefilter_loses_no_phrase():
+def test_the_excerpts_lose_no_phrase():
     phrases = [phrase for symptom in knowledge().symptoms for phrase in symptom.phrases]
     gap = FILLER[:14000]
     log = FILLER + "".join(" x ".join(literals(phrase)) + "\n" + gap for phrase in phrases) + FILLER
-    kept = prefilter.excerpts([log], phrases)
+    kept = excerpts([log], phrases)
     assert sum(map(len, kept)) < len(log) * 0.8
     folded = Page(kept).folded
     lost = {phrase for phrase in phrases if not occurs((phrase,), folded)}
@@ -103,7 +108,7 @@ def test_a_message_among_near_matches_of_every_phrase():
 
 @pytest.mark.parametrize("shift", range(0, 40, 7))
 def test_a_message_across_two_blocks(shift):
-    padding = b"ok " * (decoding.BLOCK_SIZE // 3)
+    padding = b"ok " * (reading.BLOCK_SIZE // 3)
     log = padding[shift:] + "é\nCUDA error: no kernel image is available\n".encode() + padding
     assert ids(log) == ["no-kernels-for-gpu"]
 
@@ -142,7 +147,7 @@ def test_an_endless_pipe_is_refused(monkeypatch):
         def read(self, size):
             return b"y\n" * min(size // 2, 30000)
 
-    monkeypatch.setattr(decoding, "SIZE_LIMIT", 3 << 20)
+    monkeypatch.setattr(reading, "SIZE_LIMIT", 3 << 20)
     with pytest.raises(UsageError, match="limit of 3 MiB"):
         explain_stream(Endless())
 

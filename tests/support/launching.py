@@ -72,7 +72,18 @@ def python_with_only_torch(folder):
     """An app's own Python: this one's torch, without xcompat or what only xcompat needs."""
     import torch
 
-    ours = ("xcompat", "cffi", "pycparser", "packaging", "platformdirs", "typer", "rich", "onnx", ".pth")
+    ours = (
+        "xcompat",
+        "cffi",
+        "pycparser",
+        "charset",
+        "packaging",
+        "platformdirs",
+        "typer",
+        "rich",
+        "onnx",
+        ".pth",
+    )
     run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
     python = folder / "bin" / "python"
     site = site_of(python)

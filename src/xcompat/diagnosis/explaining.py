@@ -5,11 +5,12 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO, cast
+from typing import IO
 
 from xcompat.detection.model import Environment
-from xcompat.diagnosis import advice, decoding, matching, own_messages, prefilter, ranking
+from xcompat.diagnosis import advice, matching, own_messages, ranking, reading
 from xcompat.diagnosis.context import Context, read_context
+from xcompat.diagnosis.excerpts import excerpts
 from xcompat.diagnosis.knowledge import Severity, knowledge
 from xcompat.diagnosis.normalising import Page
 from xcompat.errors import UsageError
@@ -58,8 +59,8 @@ def explain(
         return explain_stream(io.BytesIO(text), environment=environment, report=report)
     if not isinstance(text, str):
         raise UsageError(f"explain() takes a log's text or bytes, not {type(text).__name__}. Read it first.")
-    decoding.check_size(len(text))
-    return list(_examine(_read_text(text), environment, report).diagnoses)
+    reading.check_size(len(text))
+    return explain_stream(io.StringIO(text), environment=environment, report=report)
 
 
 def explain_stream(
@@ -68,33 +69,26 @@ def explain_stream(
     """As `explain`, for an open file or a pipe, in bounded memory. Binary mode copes with any encoding."""
     if not hasattr(stream, "read"):
         raise UsageError(f"explain_stream() takes an open file, not {type(stream).__name__}. Open it first.")
-    if isinstance(stream.read(0), str):
-        blocks = decoding.decoded_blocks(cast("IO[str]", stream))
-    else:
-        blocks = decoding.text_blocks(cast("IO[bytes]", stream))
-    return list(_examine(_read(blocks), environment, report).diagnoses)
+    return list(_examine(_read(stream), environment, report).diagnoses)
 
 
 def examine_stream(stream: IO[bytes], probe: Callable[[], Report] | None = None) -> Explanation:
     """As `explain_stream`, with what was found besides. `probe` runs only once the log has been accepted."""
-    page = _read(decoding.text_blocks(stream))
-    return _examine(page, None, probe() if probe else None)
+    return _examine(_read(stream), None, probe() if probe else None)
 
 
 def explain_run(output: str, protected: bool) -> list[Diagnosis]:
     """For the end of an app's output under `xcompat run`. `protected` says that xcompat reached its Python."""
-    return list(_examine(_read_text(output), None, None, protected).diagnoses)
+    return list(_examine(_read(io.StringIO(output)), None, None, protected).diagnoses)
 
 
-def _read_text(text: str) -> Page:
-    size = decoding.BLOCK_SIZE
-    return _read(text[start : start + size].replace("\0", "") for start in range(0, len(text), size))
-
-
-def _read(blocks: Iterable[str]) -> Page:
+def _read(stream: IO[bytes] | IO[str]) -> Page:
     wanted = [phrase for symptom in knowledge().symptoms for phrase in symptom.phrases]
     wanted += [phrase for clue in knowledge().clues if clue.scope == "log" for phrase in clue.phrases]
-    return Page(prefilter.excerpts(blocks, wanted))
+    try:
+        return Page(excerpts(reading.text_blocks(stream), wanted))
+    except UnicodeError as error:
+        raise UsageError(f"The log was opened with the wrong encoding ({error}). Use mode 'rb'.") from None
 
 
 def _examine(

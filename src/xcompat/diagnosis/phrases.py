@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from xcompat.diagnosis.normalising import fold
 
@@ -20,17 +20,10 @@ def literals(phrase: str) -> list[str]:
     return _GAP.split(phrase)[::2]
 
 
-def expression(phrase: str, reduce: Callable[[str], str], *, shortest: bool) -> str:
-    """The regular expression for `phrase` in text that went through `reduce`."""
-    lazy = "?" if shortest else ""
-    return "".join(
-        f".{{0,{_GAPS[part]}}}{lazy}" if part in _GAPS else reduce(part) for part in _GAP.split(phrase)
-    )
-
-
 @functools.cache
 def _compiled(phrase: str) -> tuple[list[str], re.Pattern[str]]:
-    return [fold(part) for part in literals(phrase)], re.compile(expression(phrase, fold, shortest=True))
+    parts = [f".{{0,{_GAPS[part]}}}?" if part in _GAPS else fold(part) for part in _GAP.split(phrase)]
+    return parts[::2], re.compile("".join(parts))
 
 
 def spans(phrases: tuple[str, ...], folded: str) -> Iterator[tuple[int, int]]:

@@ -61,10 +61,12 @@ def python_for(folder: Path) -> str:
 
 
 def check_version(python: Path) -> None:
+    from packaging.version import Version  # Not above: an app's Python imports this module too.
+
     with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError):  # The app mends its own venv.
         asked = [str(python), "-I", "-S", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
         version = subprocess.run(asked, capture_output=True, timeout=30).stdout.decode().strip()
-        if tuple(map(int, version.split("."))) >= (3, 10):
+        if Version(version) >= Version("3.10"):
             return
         raise XcompatError(f"{python} is Python {version}. Set the app up with Python 3.10 or later first.")
 

@@ -1,4 +1,4 @@
-"""Lend xcompat's pure-Python dependencies to an app's Python that lacks them."""
+"""Lend xcompat's dependencies to an app's Python that lacks them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ LENT = "XCOMPAT_LENT"
 """JSON: for each package on loan, the folder that holds it."""
 BOOT_FILE = Path(__file__).absolute().parents[1] / "launchers" / "boot" / "xcompat_boot.py"
 
-_DEPENDENCIES = ("filelock", "platformdirs")
+_DEPENDENCIES = ("charset_normalizer", "filelock", "packaging", "platformdirs")
 
 
 def offer() -> str:
@@ -28,7 +28,9 @@ class _LastResort:
         self._folders = folders
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
+        # Some builds of charset-normalizer keep compiled code beside the package. Other Pythons use its source.
+        folder = self._folders.get("charset_normalizer" if name.endswith("__mypyc") else name)
+        return PathFinder.find_spec(name, [folder]) if folder else None
 
 
 def borrow() -> None:
