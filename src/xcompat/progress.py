@@ -30,6 +30,10 @@ class Narrator(Progress):
         self._opening = opening
         self._last: float | None = None
 
+    @property
+    def has_spoken(self) -> bool:
+        return self._last is not None
+
     def _say(self, message: str) -> None:
         if self._last is None or time.monotonic() - self._last > _SECONDS_BETWEEN_LINES:
             say(self._opening if self._last is None else message)

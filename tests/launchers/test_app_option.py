@@ -10,7 +10,7 @@ from support.faults import CONV, Fault, broken
 from support.launching import make_venv, python_with_only_torch, site_of, write, xcompat
 
 from xcompat.errors import UsageError
-from xcompat.launchers.targets import Target, find
+from xcompat.launchers.app_option import interpreter_of
 from xcompat.store import app_variables
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links, shells and exit codes")
@@ -24,14 +24,16 @@ def test_a_portable_app_is_found_from_any_part(tmp_path, given):
     app = write(tmp_path / "portable" / "ComfyUI" / "main.py").parent
     write(app / "comfy" / "ops.py")
     python = write(app.parent / "python_embeded" / PYTHON)
-    target = find(f"portable/{given}")
-    assert (target, target.start_folder) == (Target(python, app), app.parent)
+    settings = write(app / "xcompat.ini")
+    found = interpreter_of(f"portable/{given}")
+    assert (found.python, found.folder) == (str(python), str(app.parent))
+    assert found.variables["XCOMPAT_SETTINGS"] == str(settings)
 
 
 @pytest.mark.parametrize(("given", "advice"), [("", "empty"), ("absent", "does not exist"), (".", "no venv")])
 def test_a_path_without_a_python_is_refused(given, advice):
     with pytest.raises(UsageError, match=advice):
-        find(given)
+        interpreter_of(given)
 
 
 def test_the_apps_torch_is_the_one_that_is_described_and_shared_without_its_home(tmp_path):

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from support.launching import run, write
 
 from xcompat.launchers.running import launch
-from xcompat.learning import deaths
-from xcompat.learning.deaths import parse
+from xcompat.learning.journal_reader import parse
 from xcompat.process.dependencies import BOOT_FILE, LENT, offer
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or fork")
@@ -166,5 +165,5 @@ def test_an_exception_that_windows_survived_is_no_crash():
     [(r"/M\xf6n/\u753b.py", "/Mön/画.py"), (r"C:\x86\xformers\app.py", r"C:\x86\xformers\app.py")],
 )
 def test_a_crashs_place_has_its_own_letters(written, meant):
-    death = deaths.parse(f'Fatal Python error: Aborted\n  File "{written}", line 3 in main\n')
+    death = parse(f'Fatal Python error: Aborted\n  File "{written}", line 3 in main\n')
     assert death.place() == f"{meant} line 3"

@@ -35,7 +35,7 @@ def test_configure_waits_for_a_real_import_and_runs_in_children(python, capfd):
     """
     assert launch([str(python), "-c", code]).code == 0
     out, err = capfd.readouterr()
-    ours = ["xcompat.importing", "xcompat.launchers", "xcompat.launchers.arming"]
+    ours = ["xcompat.importing", "xcompat.launchers", "xcompat.launchers.torch_import"]
     assert out.strip() == str(
         sorted([*ours, "xcompat.learning.replay", "xcompat.pipeline.configure"])
     )  # Two are stand-ins.
@@ -50,9 +50,10 @@ def test_the_app_sees_none_of_our_other_packages_and_keeps_its_own(python, tmp_p
 
 
 @pytest.mark.parametrize("body", ["print('theirs ran')", "print('theirs ran'); import absent_module"])
-def test_an_existing_sitecustomize_still_runs(python, tmp_path, capfd, body):
+def test_an_existing_sitecustomize_still_runs(python, tmp_path, capfd, monkeypatch, body):
     write(tmp_path / "theirs" / "sitecustomize.py", body)
-    launch([str(python), "-c", "import torch"], environment={"PYTHONPATH": str(tmp_path / "theirs")})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "theirs"))
+    launch([str(python), "-c", "import torch"])
     out, err = capfd.readouterr()
     assert out.splitlines() == ["theirs ran"]
     assert "xcompat: configured before torch" in err
@@ -118,10 +119,10 @@ def test_an_embedded_python_behind_a_script_is_protected_and_left_as_it_was(tmp_
     assert not list(site.glob("xcompat*"))
 
 
-def test_a_chosen_watch_and_variables_reach_the_app(python, tmp_path, capfd):
-    write(tmp_path / "recorder.py", "import os\ndef watch(): return os.environ['WHERE']")
+def test_a_chosen_watch_reaches_the_app(python, tmp_path, capfd):
+    write(tmp_path / "recorder.py", "def watch(): return 'here'")
     code = "import torch, stand_in; print(stand_in.startup.watch)"
-    launch([str(python), "-c", code], environment={"WHERE": "here"}, watch="recorder:watch")
+    launch([str(python), "-c", code], watch="recorder:watch")
     assert capfd.readouterr().out.strip() == "here"
 
 

@@ -84,3 +84,14 @@ def test_no_format_leaks(report, healthy, broken, monkeypatch, options):
     out = report(*options, *[healthy] * ("--diff" in options), broken).out.lower()
     assert "x.dll of user on host" in out
     assert [name for name in ("quentin", "zorn", "wilhelmina", "zauberberg") if name in out] == []
+
+
+def test_secrets_and_serial_numbers_leave_a_report():
+    texts = [
+        "HF_TOKEN=abc via https://quentin:pw@proxy.example/ for quentin",
+        "GPU-8f6d1c2e-3a4b-4c5d-9e8f-0a1b2c3d4e5f and GPU-1f2e3d4c5b6a7988, GPU-accelerated",
+    ]
+    assert scrubbed(texts, NOBODY) == [
+        "HF_TOKEN=SECRET via https://USER@HOST/ for USER",
+        "GPU-UUID and GPU-UUID, GPU-accelerated",
+    ]

@@ -6,6 +6,7 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from support.reports import CPU, plant, report, results
 
 import xcompat
 from xcompat import XcompatWarning, configure
+from xcompat.calls import Watch
 from xcompat.pipeline import assessment, probe_run
 from xcompat.pipeline import configure as startup
 from xcompat.policy.model import Decision
@@ -234,3 +236,24 @@ def test_disabled_it_does_nothing(monkeypatch, capsys, value):
 def test_needs_no_stderr(monkeypatch, stream):
     monkeypatch.setattr(sys, "stderr", stream)
     assert restart().decisions
+
+
+def test_a_launchers_start_is_quiet_unless_it_probes_whatever_is_stored(monkeypatch, capsys):
+    def finish(run, *_):
+        progress[0].step("Testing")
+        return BROKEN_ONEDNN
+
+    assert not restart(quiet="unless probing").probed and capsys.readouterr().err == ""
+    plant(report({"* onednn": "crash"}, (CPU,), finished=False))  # As Ctrl-C leaves it.
+    progress = []
+    monkeypatch.setattr(probe_run.ProbeRun, "__init__", lambda *arguments: progress.append(arguments[4]))
+    monkeypatch.setattr(probe_run.ProbeRun, "run", finish)
+    assert restart(quiet="unless probing").probed
+    said = capsys.readouterr().err
+    assert "Testing this machine's kernels" in said and "oneDNN crashes" in said
+
+
+def test_a_launchers_watch_keeps_the_apps_overrides():
+    configure(flags={"sdpa.flash": False}, strict=True)
+    configure(watch=Watch(mock.Mock()), strict=True)
+    assert not torch.backends.cuda.flash_sdp_enabled()

@@ -17,7 +17,7 @@ def configure(watch, quiet):
     import filelock, platformdirs
     startup.watch = watch
     said = f"configured {'after' if 'torch' in sys.modules else 'before'} torch"
-    return types.SimpleNamespace(summary=lambda: said)
+    return types.SimpleNamespace(summary=lambda: said, probed=True)
 
 def learn(call):
     print("asked to learn", call.describe(), file=sys.stderr, flush=True)

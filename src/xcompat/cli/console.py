@@ -27,6 +27,11 @@ SettingsOption = Annotated[
 ]
 
 
+def absolute(path: str | None) -> str | None:
+    """For a job, which may run in another folder."""
+    return path and os.path.abspath(os.path.expanduser(path))
+
+
 def console(*, stderr: bool = False) -> Console:
     """A console that reads no markup. Pass text from outside through `text.printable` first."""
     colours: Any = None if os.environ.get("NO_COLOR") else "auto"

@@ -11,9 +11,8 @@ from rich.text import Text
 
 from xcompat.cli import hints
 from xcompat.cli.machine import print_machine
-from xcompat.launchers.apps import app_at, existing
+from xcompat.launchers.adapters import app_at, existing
 from xcompat.launchers.installing import is_installed
-from xcompat.launchers.stacks import Stack
 from xcompat.ops import OPS, route_words
 from xcompat.policy import wording
 from xcompat.policy.model import Policy
@@ -124,8 +123,10 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
     return ""
 
 
-def print_probe(console: Console, report: Report, policy: Policy, stack: Stack | None = None) -> None:
-    print_machine(console, report.environment, stack.python if stack else None)
+def print_probe(
+    console: Console, report: Report, policy: Policy, python: str | None = None, app: str | None = None
+) -> None:
+    print_machine(console, report.environment, python)
     for devices, matrix in matrices(report, brief=True).items():
         console.print(Text(f"\n{devices}", "bold") if len(policy.verified) > 1 else "")
         _print_matrix(console, matrix)
@@ -136,7 +137,7 @@ def print_probe(console: Console, report: Report, policy: Policy, stack: Stack |
     _print_list(console, "What xcompat does", [*wording.changes(policy), *_tuned_choices(policy)])
     words = verdict(report, policy)
     console.print(Text(f"\n{words.text}", f"bold {_STYLES[words.tone]}"))
-    if step := _next_step(report, policy, stack.app if stack else None):
+    if step := _next_step(report, policy, app):
         console.print(step, soft_wrap=True)
-    if stack and not stack.app:
+    if python and not app:
         console.print(hints.OWN_PYTHON, soft_wrap=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Iterable
 
 from xcompat.detection import places
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from xcompat.detection.model import Library
 
 _BENEATH_ZLUDA = ("rocblas", "rocsolver", "rocsparse", "hipfft", "hipblaslt", "miopen")
-_LOAD_WITH_ALTERED_SEARCH_PATH = 8
 _is_zluda = functools.cache(places.is_zluda)
 
 
@@ -106,28 +104,3 @@ def app_loaded_libraries() -> tuple[str, ...]:
         if name == "hsa" and _torch_brings_hsa() and not _found_unaided(_folder(path), mapped):
             return (path,)
     return ()
-
-
-def load_library(path: str) -> int:
-    """Load a library for good, as the apps do, and return its handle. Raises OSError."""
-    import ctypes
-
-    if sys.platform != "win32":
-        return ctypes.CDLL(path, os.RTLD_GLOBAL)._handle
-    if not os.path.isabs(path):
-        return ctypes.CDLL(path, winmode=0)._handle
-    try:
-        return ctypes.CDLL(path)._handle
-    except OSError:  # Like torch, look in PATH for what it depends on.
-        return ctypes.CDLL(path, winmode=_LOAD_WITH_ALTERED_SEARCH_PATH)._handle
-
-
-def load_libraries(paths: Iterable[str]) -> dict[str, str]:
-    """Load each library in turn. Returns the loader's error for those that would not load."""
-    errors = {}
-    for path in paths:
-        try:
-            load_library(path)
-        except OSError as error:
-            errors[path] = str(error)
-    return errors

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from xcompat.detection import foreign
-from xcompat.detection.loaded import load_libraries, load_library, loaded_libraries
+from xcompat.detection.loaded import loaded_libraries
 from xcompat.detection.model import Driver, Gpu, Library
 from xcompat.process.channel import Channel
+from xcompat.process.libraries import load_libraries, load_library
 
 DECLARATIONS = """
 int cuInit(unsigned int flags);

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from xcompat.errors import UsageError
 from xcompat.launchers import pythons
-from xcompat.launchers.app_settings import APP_FOLDER
-from xcompat.launchers.apps import PATH_ADVICE
+from xcompat.launchers.adapters import PATH_ADVICE
+from xcompat.launchers.app_startup import APP_FOLDER
 from xcompat.text import shorten
 
 _PERCENT = "XCOMPAT_PERCENT"

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xcompat.errors import UsageError, XcompatError
-from xcompat.launchers.apps import Adapter, recognise
+from xcompat.launchers.adapters import Adapter, recognise
 from xcompat.launchers.pythons import check_version, python_of
 from xcompat.process import dependencies
 from xcompat.records import from_json, to_json

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from xcompat.errors import UsageError
-from xcompat.launchers import commands, pythons, signals
-from xcompat.launchers.arming import BOOTED, RUN_FOLDER
-from xcompat.launchers.protection import WATCH
-from xcompat.launchers.transcript import Transcript
+from xcompat.launchers import commands, pythons
+from xcompat.launchers.app_startup import WATCH
+from xcompat.launchers.stderr_capture import StderrCapture
+from xcompat.launchers.torch_import import BOOTED, RUN_FOLDER
 from xcompat.learning import crashes
-from xcompat.process import dependencies
+from xcompat.process import dependencies, signals
 from xcompat.process.exits import describe_exit, is_native_crash, was_killed
+from xcompat.process.jobs import Interpreter
+from xcompat.process.mailbox import Mailbox
 from xcompat.text import say
 from xcompat.variables import is_disabled
 
@@ -40,54 +41,63 @@ class AppExit:
 
 
 def launch(
-    typed: Sequence[str],
-    *,
-    environment: Mapping[str, str] | None = None,
-    watch: str | None = None,
-    spare_stdout: bool = False,
+    typed: Sequence[str], *, watch: str = "", mailbox: Mailbox | None = None, spare_stdout: bool = False
 ) -> AppExit:
     """Run a command to its end, and learn from its crashes. Call it from the main thread.
 
-    `environment` adds variables. `watch` is `module:function`; each process that imports torch calls that
-    function for the `Watch` to configure with, and then keeps no crash journal. `spare_stdout` sends the
-    command's output to stderr.
+    `watch` is `module:function`; each process that imports torch calls that function for the `Watch` to
+    configure with, and then keeps no crash journal. `spare_stdout` sends the command's output to stderr.
     """
-    command = commands.resolve(typed)
-    variables = {**os.environ, **command.variables, **(environment or {})}
+    command, mailbox = commands.resolve(typed), mailbox or Mailbox()
+    variables = {**os.environ, **command.variables}
     if is_disabled():
         return AppExit(_run(command, variables)[1])
-    folder = Path(tempfile.mkdtemp(prefix="xcompat-run-")).absolute()
-    try:
-        variables |= _boot_variables(folder, variables.get("PYTHONPATH"), watch)
-        with contextlib.ExitStack() as stack:
-            if command.python and pythons.is_embedded(command.python):
-                stack.enter_context(pythons.reaching_embedded(command.python))
-            transcript = Transcript(folder)
-            stdout = (transcript.stderr or 2) if spare_stdout else transcript.stdout
-            try:
-                pid, code = _run(command, variables, stdout, transcript.stderr)
-            finally:
-                output = transcript.finish()
-        protected, crash = (folder / BOOTED).exists(), _review(folder, pid, code)
-        stopped = was_killed(code) or (sys.platform != "win32" and code in _STOPPED_BY_SHELL)
-        if not (crash or (code and not stopped) or (command.is_script and _ends_in_traceback(output))):
-            return AppExit(code, protected=protected)
-        lacked_a_module = "ModuleNotFoundError" in output[-2000:]
-        step = crashes.NEXT_STEPS.get(crash) or (command.other_python if lacked_a_module else None)
-        understood = crash in (crashes.Result.LEARNED, crashes.Result.SETTINGS)
-        return AppExit(code, output, step, understood, protected)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _boot_variables(folder: Path, python_path: str | None, watch: str | None) -> dict[str, str]:
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(dependencies.BOOT_FILE.parent), python_path])),
+    variables |= {
+        "PYTHONPATH": os.pathsep.join(
+            filter(None, [str(dependencies.BOOT_FILE.parent), os.getenv("PYTHONPATH")])
+        ),
         pythons.BOOT_PATH: str(dependencies.BOOT_FILE),
         dependencies.LENT: dependencies.offer(),
-        RUN_FOLDER: str(folder),
         **({WATCH: watch} if watch else {}),
     }
+    with contextlib.ExitStack() as stack:
+        if command.python and pythons.is_embedded(command.python):
+            stack.enter_context(pythons.reaching_embedded(command.python))
+        try:
+            private = tempfile.TemporaryDirectory(prefix="xcompat-run-", ignore_cleanup_errors=True)
+        except OSError:
+            say("no temporary folder can be written, so a failure of the app will not be explained.")
+            return AppExit(_run(command, variables, 2 if spare_stdout else None)[1])
+        folder = variables[RUN_FOLDER] = os.path.abspath(stack.enter_context(private))
+        capture = StderrCapture(Path(folder))
+        mailbox.listen(folder)
+        stack.callback(mailbox.close)
+        try:
+            pid, code = _run(
+                command, variables, (capture.stderr or 2) if spare_stdout else capture.stdout, capture.stderr
+            )
+        finally:
+            output = capture.finish()
+        protected = Path(folder, BOOTED).exists()
+    if not protected:
+        say(
+            "nothing was protected: the command started no Python, or one that ignores PYTHONPATH "
+            "(-I, -E, an embedded Python). Name that Python directly after `xcompat run --`, "
+            "or use `xcompat install` on the app's folder."
+        )
+    crash = None
+    with contextlib.suppress(KeyboardInterrupt):  # The next start takes over what is left to learn.
+        crash = crashes.review_run(folder, pid, code, mailbox.latest(Interpreter))
+    if not crash and is_native_crash(code):
+        say(f"the app crashed in native code: it {describe_exit(code)}.")
+    stopped = was_killed(code) or (sys.platform != "win32" and code in _STOPPED_BY_SHELL)
+    # webui.sh and webui.bat exit with 0 whatever became of the app.
+    hid_an_error = command.is_script and "Traceback (most recent call last)" in output[-20_000:]
+    if not (crash or (code and not stopped) or hid_an_error):
+        return AppExit(code, protected=protected)
+    hint = command.other_python if "ModuleNotFoundError" in output[-2000:] else None
+    step = crashes.NEXT_STEPS[crash] if crash else hint
+    return AppExit(code, output, step, crash in ("learned", "settings"), protected)
 
 
 def _run(
@@ -114,24 +124,3 @@ def _run(
 
     with signals.passing_signals_to(start) as app:
         return app.pid, app.wait()
-
-
-def _review(folder: Path, pid: int, code: int) -> crashes.Result:
-    """Say what the user should know of the run, and learn from its crashes."""
-    if not (folder / BOOTED).exists():
-        say(
-            "nothing was protected: the command started no Python, or one that ignores PYTHONPATH "
-            "(-I, -E, an embedded Python). Name that Python directly after `xcompat run --`, "
-            "or use `xcompat install` on the app's folder."
-        )
-    with contextlib.suppress(KeyboardInterrupt):  # The next start takes over what is left to learn.
-        if result := crashes.review_run(folder, pid, code):
-            return result
-    if is_native_crash(code):
-        say(f"the app crashed in native code: it {describe_exit(code)}.")
-    return crashes.Result.NO_CRASH
-
-
-def _ends_in_traceback(output: str) -> bool:
-    """webui.sh and webui.bat exit with 0 whatever became of the app."""
-    return "Traceback (most recent call last)" in output[-20_000:]

@@ -18,7 +18,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from xcompat.calls import Call
-from xcompat.launchers.arming import RUN_FOLDER
 from xcompat.learning import exit_watcher
 from xcompat.process.descriptors import above_standard_streams
 from xcompat.records import to_json
@@ -49,8 +48,8 @@ def try_lock(descriptor: int) -> bool:
 class Journal:
     """The observer that `configure()` tells of calls. `recorded` runs if a recording ends without a crash."""
 
-    def __init__(self, folder: Path, app: str, recorded: Callable[[], None] | None = None) -> None:
-        self._folder, self._app, self._recorded = folder, app, recorded
+    def __init__(self, folder: Path, app: str, run: str | None, recorded: Callable[[], None] | None) -> None:
+        self._folder, self._app, self._run, self._recorded = folder, app, run, recorded
         self._app_had_faulthandler = faulthandler.is_enabled()
         self._descriptor: int | None = None
         self._lock = threading.RLock()
@@ -67,9 +66,15 @@ class Journal:
             os.open(self.path, OPEN_FLAGS | os.O_CREAT | os.O_EXCL, 0o600)
         )
         try_lock(self._descriptor)
-        header = {"pid": os.getpid(), "run": os.environ.get(RUN_FOLDER), "recording": bool(self._recorded)}
+        header = {"pid": os.getpid(), "run": self._run, "recording": bool(self._recorded)}
         self._header = json.dumps(header).encode() + b"\n"
-        self._size = os.write(self._descriptor, self._header)
+        try:
+            self._size = os.write(self._descriptor, self._header)
+        except OSError:  # A full disk. Each start would leave one more empty journal.
+            os.close(self._descriptor)
+            self._descriptor = None
+            self.path.unlink()
+            raise
         faulthandler.enable(self._descriptor, all_threads=False)
         self._lifeline = exit_watcher.start(self.path)
 

@@ -15,6 +15,7 @@ from xcompat.policy.decide import decide, objection
 from xcompat.policy.model import Decision
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
 from xcompat.probing.tasks import Case, TorchWorker
+from xcompat.progress import Narrator
 from xcompat.store import routes as stored
 from xcompat.store.reports import stack_key
 from xcompat.store.routes import LearnedRule
@@ -83,7 +84,9 @@ def _try_routes(call: Call, report: Report, known: dict[str, str]) -> dict[str, 
 
 def learn(call: Call) -> Lesson:
     """Make `call` again in the worker. If it fails there too, store a route that was right."""
-    report = probe("cpu" if call.device == "cpu" else None)
+    report = probe(
+        "cpu" if call.device == "cpu" else None, progress=Narrator("Testing this machine's kernels.")
+    )
     if call.op not in OPS or call.device not in {result.device for result in report.final_results}:
         return Lesson(None, f"xcompat has no routes for {call.describe()}.")
     known = _probed(call, report)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from xcompat.detection import detect
-from xcompat.errors import XcompatError
+from xcompat.detection.model import Environment
+from xcompat.errors import UsageError, XcompatError
 from xcompat.pipeline.probe import probe, report_for
 from xcompat.policy import settings as user_settings
 from xcompat.policy import wording
@@ -26,9 +28,12 @@ if TYPE_CHECKING:
     from xcompat.store.plans import Plan
 
 
-class Assessment(NamedTuple):
+@dataclass(frozen=True)
+class Assessment:
     report: Report
     policy: Policy
+    error: str | None = None
+    """Why the probe could not start."""
 
     @property
     def works(self) -> bool:
@@ -41,16 +46,8 @@ class Assessment(NamedTuple):
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {**to_json(self.report), "policy": to_json(self.policy)}
-
-
-def failure_to_json(error: XcompatError) -> dict[str, Any]:
-    """The same keys as a probe that ran, as far as they are known, and `error`."""
-    machine = getattr(error, "environment", None) or detect()
-    return {
-        **Assessment(Report(machine, (), finished=False), Policy(machine.runtime)).to_json(),
-        "error": str(error),
-    }
+        error = {"error": self.error} if self.error else {}
+        return {**to_json(self.report), "policy": to_json(self.policy), **error}
 
 
 def _gpu_runtime_has_started() -> bool:
@@ -117,16 +114,29 @@ def resolve(
     return Assessment(report, policy), plan
 
 
-def outcome(
-    device: object = None,
+def describe_machine() -> Environment:
+    """`detect`, with an annotation that a job can read."""
+    return detect()
+
+
+def assess(
+    settings: str | None = None,
+    device: str | None = None,
     full: bool = False,
     refresh: bool = False,
     timeout: float | None = None,
-    settings: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
+    *,
+    progress: Progress,
 ) -> Assessment:
+    """A probe that cannot start is a result too: it is what a maintainer most needs to hear of."""
     if is_disabled():
         return Assessment(probe(), Policy())
     file, data = settings_file.read(settings)
     request = Request(device_id(device), {}, (file and os.path.abspath(file), data), case_timeout(timeout))
-    return resolve(request, refresh, progress or Progress(), full)[0]
+    try:
+        return resolve(request, refresh, progress, full)[0]
+    except UsageError:
+        raise
+    except XcompatError as error:
+        machine = getattr(error, "environment", None) or detect()
+        return Assessment(Report(machine, (), finished=False), Policy(machine.runtime), str(error))

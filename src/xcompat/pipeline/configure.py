@@ -19,7 +19,7 @@ from xcompat.variables import DEFAULT_TIMEOUT, case_timeout, is_disabled, set_va
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Literal
 
     from xcompat.calls import Watch
     from xcompat.policy.model import Policy
@@ -31,7 +31,7 @@ class Configuration:
     """A policy that is in force. It also has the policy's own attributes: `decisions`, `flags`, and so on."""
 
     def __init__(self, plan: Plan, request: Request | None = None) -> None:
-        self._plan, self._request = plan, request
+        self._plan, self._request, self.probed = plan, request, False
         self._undo_steps: list[Callable[[], None]] = []
 
     @functools.cached_property
@@ -74,7 +74,7 @@ class Configuration:
         for repair in self._plan["policy"]["repairs"]:
             self._undo_steps.append(set_variables(repair["setup"]["variables"]))
             if preload := repair["setup"]["preload"]:
-                from xcompat.detection.loaded import load_libraries
+                from xcompat.process.libraries import load_libraries
 
                 load_libraries(preload)
 
@@ -85,6 +85,7 @@ class Configuration:
                 self._undo_steps.append(Installation(self.policy, watch).undo)
 
         self._undo_steps.append(when_imported("torch", after=install))
+        self._undo_steps.append(when_imported("multiprocessing", after=_hand_down))
 
 
 _lock = threading.RLock()
@@ -120,6 +121,33 @@ def _checked(**sections: Mapping[str, object] | None) -> dict[str, Any]:
     return {name: dict(items) for name, items in given.items() if items}
 
 
+def _activate(made: Configuration, asked: tuple[object, ...], watch: Watch | None, strict: bool) -> None:
+    if _active:  # Only now, so that a failure to make the new one leaves the app protected.
+        watch = watch or _active[0][2]
+        _active[0][0].undo()
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(made.undo)
+        made._apply(watch, strict)
+        on_failure.pop_all()
+    _active.append((made, asked, watch))
+
+
+def _hand_down() -> None:
+    """A spawned child, such as a DataLoader's on Windows, runs nothing that stands under `__main__`."""
+    from xcompat.process.inheritance import hand_down
+
+    hand_down(
+        _inherit, lambda: next(((made._plan, made._request, asked) for made, asked, _ in _active), None)
+    )
+
+
+def _inherit(state: tuple[Plan, Request, tuple[object, ...]]) -> None:
+    plan, request, asked = state
+    with _lock, _forgiving(False, "xcompat could not protect this child process"):
+        if not is_disabled() and not (_active and _active[0][0]._plan["policy"] == plan["policy"]):
+            _activate(Configuration(plan, request), asked, None, False)
+
+
 def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -> Configuration:
     plan = None if refresh else request.recall()
     if plan is not None and not (plan["needs_early_start"] and "torch" in sys.modules):
@@ -136,10 +164,10 @@ def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -
     if readable != request.settings:  # A plan under the bad file's name would silence the warning.
         request = Request(request.device, request.arguments, readable, request.timeout)
     later = " Later starts reuse the results." if not refresh and writable_dir("") else ""
-    progress = Progress() if quiet else Narrator(f"Testing this machine's kernels.{later}")
-    found, plan = resolve(request, refresh, progress)
+    narrator = Narrator(f"Testing this machine's kernels.{later}")
+    found, plan = resolve(request, refresh, Progress() if quiet else narrator)
     made = Configuration(plan, request)
-    made.report, made.policy = found
+    made.report, made.policy, made.probed = found.report, found.policy, narrator.has_spoken
     return made
 
 
@@ -155,7 +183,7 @@ def configure(
     refresh: bool = False,
     timeout: float | None = None,
     strict: bool = False,
-    quiet: bool = False,
+    quiet: bool | Literal["unless probing"] = False,
     watch: Watch | None = None,
 ) -> Configuration:
     """Keep torch off this machine's broken paths. It is best called before `import torch`, and works after.
@@ -175,27 +203,23 @@ def configure(
     asked = None
     with _forgiving(strict, "Nothing was changed", ForeignDevice):
         name = device_id(device)
-        asked = (name, arguments, settings)
+        asked = (name, arguments, settings and os.fspath(settings))
     if asked is None:
         return _idle(f"nothing is changed on {device}.")
     with _lock:
         current, earlier, watching = _active[0] if _active else (None, None, None)
-        if current and asked in (earlier, _NOTHING_ASKED) and not refresh and watch in (None, watching):
-            return current
-        source, watch = settings_file.NO_FILE, watch or watching
+        if current and asked in (earlier, _NOTHING_ASKED) and not refresh:
+            if watch not in (None, watching):
+                _activate(Configuration(current._plan, current._request), earlier or asked, watch, strict)
+            return _active[0][0]
+        source, silent = settings_file.NO_FILE, bool(quiet) and quiet != "unless probing"
         with _forgiving(strict, _BAD_SETTINGS):
             source = settings_file.read(settings)
         with _forgiving(strict, "xcompat is using its usual timeout"):
             seconds = case_timeout(timeout)
         with _forgiving(strict, "xcompat could not start, and changes nothing"):
-            made = _configuration(Request(name, arguments, source, seconds), refresh, quiet, strict)
-            if current:  # Only now, so that a failure above leaves the app protected.
-                current.undo()
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(made.undo)
-                made._apply(watch, strict)
-                on_failure.pop_all()
-            _active.append((made, asked, watch))
-            for line in () if quiet else made._plan["changes"]:
+            made = _configuration(Request(name, arguments, source, seconds), refresh, silent, strict)
+            _activate(made, asked, watch, strict)
+            for line in () if quiet and not made.probed else made._plan["changes"]:
                 say(line)
         return _active[0][0] if _active else _idle("could not start, so nothing is changed.")

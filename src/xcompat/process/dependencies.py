@@ -13,6 +13,10 @@ from pathlib import Path
 LENT = "XCOMPAT_LENT"
 """JSON: for each package on loan, the folder that holds it."""
 BOOT_FILE = Path(__file__).absolute().parents[1] / "launchers" / "boot" / "xcompat_boot.py"
+IMPORT_XCOMPAT = (
+    f"import sys; sys.path.insert(0, {str(BOOT_FILE.parents[3])!a}); import xcompat; del sys.path[0]"
+)
+"""Code that imports this copy in any Python, without the packages that are installed beside it."""
 
 _DEPENDENCIES = ("charset_normalizer", "filelock", "packaging", "platformdirs")
 

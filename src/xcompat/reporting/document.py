@@ -73,7 +73,7 @@ def _timings(results: Sequence[Result]) -> Table:
 
 
 def _details(found: Assessment) -> Iterator[Block]:
-    report, policy = found
+    report, policy = found.report, found.policy
     libraries = [(each.name, each.version or "", each.path or "") for each in report.environment.libraries]
     trials = [(each.id, "kept" if each.kept else "dropped", each.reason) for each in report.trials]
     witnesses = [(each.quirk, each.device, each.status, each.detail) for each in report.witnesses]
@@ -95,7 +95,7 @@ def _details(found: Assessment) -> Iterator[Block]:
 
 
 def document(found: Assessment) -> list[Block]:
-    report, policy = found
+    report, policy = found.report, found.policy
     findings = [f"{finding.problem} Fix: {finding.fix}" for finding in report.environment.findings]
     faults = [block for reproducer in reproducers(report) for block in _fault(reproducer)]
     return [

@@ -1,4 +1,4 @@
-"""Take user names, home folders and host names out of a report, and leave its other words alone."""
+"""Take secrets, user names, home folders and host names out of a report, and leave its other words alone."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from xcompat.credentials import redacted
 from xcompat.ops import OPS, ROUTE_WORDS
 
 _MOST_NAMES = 200
@@ -35,6 +36,7 @@ _ROOTS_HOME = re.compile(rf"(?<![\w.~-]){_SLASH}root(?![\w-])")
 _USER_PLACES = re.compile(
     rf"""(\b(?:user|username|logname)=["']?|/media/|pytest-of-|torchinductor_)({_NAME})""", re.I
 )
+_URL_USER = re.compile(r"://([^\s/:@]{1,64}):[^\s/]{0,512}@")
 _HOST_PLACES = re.compile(
     r"""(\b(?:host=|hostname: |(?:hostname|computername|userdomain)=)["']?|(?<![^\s"'=(])\\{2,4}(?=[\w.-]{1,253}\\))"""
     r"(\w(?:[\w.-]{0,251}\w)?)",
@@ -44,6 +46,7 @@ _HOST_PLACES = re.compile(
 _LOGIN = re.compile(
     r"(?<![\w.@?-])[a-z_][\w.-]{0,63}@(?!plt\b)[a-z][a-z\d-]{0,62}(?:\.[a-z\d-]{1,63}){0,8}(?![\w@])", re.I
 )
+_GPU_UUID = re.compile(r"\b(GPU|MIG)-(?:[0-9a-f]{8}(?:-[0-9a-f]{4,12}){0,4}|[0-9a-f]{16})\b", re.I)
 _COMMON_NAMES = (
     "root admin administrator user owner guest public default test runner ubuntu debian localhost host"
 )
@@ -130,6 +133,7 @@ class _Scrubber:
         for text in texts:
             users += [found[1] for home in _HOMES for found in home.finditer(text)]
             users += [found[2] for found in _USER_PLACES.finditer(text)]
+            users += _URL_USER.findall(text)
             hosts += [found[2] for found in _HOST_PLACES.finditer(text)]
         users += [part for user in users for part in user.split() if " " in user and part.istitle()]
         spaced = [home for home in identity.homes if " " in home]  # Only here is it certain where they end.
@@ -142,7 +146,7 @@ class _Scrubber:
         for home in self._homes:
             text = home.sub("~", text)
         text = _HOST_PLACES.sub(r"\1HOST", _USER_PLACES.sub(r"\1USER", text))
-        text = _LOGIN.sub("USER@HOST", text)
+        text = _LOGIN.sub("USER@HOST", _GPU_UUID.sub(r"\1-UUID", text))
         return self._users.sub("USER", self._hosts.sub("HOST", text)) if is_prose else text
 
     def value(self, value: Any, field: str = "") -> Any:
@@ -160,4 +164,4 @@ class _Scrubber:
 
 def scrubbed(value: Any, identity: Identity | None = None) -> Any:
     """A JSON value with '~' for home folders, 'USER' for user names and 'HOST' for host names."""
-    return _Scrubber(identity or this_machine(), dict.fromkeys(_strings(value))).value(value)
+    return _Scrubber(identity or this_machine(), dict.fromkeys(_strings(value))).value(redacted(value))

@@ -8,15 +8,11 @@ import re
 from typing import Any, NoReturn
 
 from xcompat.errors import UsageError
-from xcompat.launchers.errands import FailedThere
-from xcompat.launchers.stacks import Stack
 from xcompat.ops import DTYPES, OPS
-from xcompat.pipeline.assessment import Assessment, failure_to_json
+from xcompat.pipeline.assessment import Assessment
 from xcompat.policy.decide import decide, with_advice
 from xcompat.policy.model import Decision, Policy
 from xcompat.probing.results import Report, Result
-from xcompat.probing.supervisor import StartFailed
-from xcompat.progress import Progress
 from xcompat.records import SCHEMA, from_json
 from xcompat.reporting.privacy import scrubbed
 from xcompat.text import decode, shorten
@@ -25,13 +21,8 @@ SIZE_LIMIT = 16 << 20
 _HOW = "Save one with `xcompat probe --json > FILE`."
 
 
-def from_this_machine(stack: Stack, progress: Progress, settings: str | None = None) -> Assessment:
-    """A probe that cannot start is what a maintainer most needs to hear of."""
-    try:
-        body = stack.outcome(progress, settings).to_json()
-    except (StartFailed, FailedThere) as failure:
-        body = failure_to_json(failure)
-    return _parsed(body)
+def from_probe(found: Assessment) -> Assessment:
+    return _parsed(found.to_json())
 
 
 def _whole_number(digits: str) -> int:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import sys
 
+from xcompat.credentials import redacted
 from xcompat.store import cache
 from xcompat.store.reports import KEPT_FILES, stack_variables
 from xcompat.variables import users_environment
@@ -19,7 +20,8 @@ def _name(python: str) -> str:
 
 
 def remember() -> None:
-    name, variables = _name(sys.executable), stack_variables(users_environment())
+    name, found = _name(sys.executable), stack_variables(users_environment())
+    variables = {key: value for key, value in redacted(found).items() if value == found[key]}
     if (cache.load(_FOLDER, name) or {}) != variables:
         cache.store(_FOLDER, name, variables, KEPT_FILES)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import sys
 import time
 from pathlib import Path
 
+from xcompat.text import say
 from xcompat.variables import variable
 
 TYPE_CHECKING = False  # A warm configure() imports this module, and typing is slow to import.
@@ -29,18 +31,45 @@ def user_folder(kind: Literal["cache", "config"]) -> Path:
     return Path(find("xcompat", appauthor=False))
 
 
+def _open_to_others(status: os.stat_result) -> bool:
+    if status.st_uid != os.getuid() or status.st_mode & 0o002:
+        return True
+    if status.st_mode & 0o020 and status.st_uid:  # Many systems give each user a group of their own.
+        import grp
+        import pwd
+
+        with contextlib.suppress(KeyError):
+            group, user = grp.getgrgid(status.st_gid), pwd.getpwuid(status.st_uid).pw_name
+            return {group.gr_name, *group.gr_mem} != {user}
+    return bool(status.st_mode & 0o020)
+
+
+_say_once = functools.cache(say)
+
+
+def _is_refused(root: Path) -> bool:
+    """A plan names libraries to load, so whoever can write to the cache can run code in the app."""
+    with contextlib.suppress(OSError):
+        inside = root.glob("*/") if root.stat().st_mode & 0o011 else ()
+        for path in () if sys.platform == "win32" else (root, *filter(os.path.isdir, inside)):
+            if _open_to_others(path.stat()) or path.lstat().st_uid != os.getuid():
+                _say_once(
+                    f"not using the cache {root}, because another user owns or may write to {path}. "
+                    "If it is yours, run `chmod -R go-w` on it; else set XCOMPAT_CACHE_DIR to a folder of your own."
+                )
+                return True
+    return False
+
+
 def cache_dirs() -> list[Path]:
     """The cache folder, then the one that stands in when the first cannot be written."""
-    if chosen := variable("XCOMPAT_CACHE_DIR"):
-        return [Path(os.path.abspath(os.path.expanduser(chosen)))]
-    usual = user_folder("cache")
-    if sys.platform == "win32":
-        return [usual]
-    spare = Path(os.environ.get("TMPDIR") or "/tmp", f"xcompat-{os.getuid()}")
-    with contextlib.suppress(OSError):
-        if spare.lstat().st_uid != os.getuid():  # Another user's verdicts must not steer this one's app.
-            return [usual]
-    return [usual, spare] if usual.is_absolute() else [spare]
+    chosen = variable("XCOMPAT_CACHE_DIR")
+    if chosen and not _is_refused(root := Path(os.path.abspath(os.path.expanduser(chosen)))):
+        return [root]
+    roots = [user_folder("cache")]
+    if sys.platform != "win32":
+        roots.append(Path(os.environ.get("TMPDIR") or "/tmp", f"xcompat-{os.getuid()}").absolute())
+    return [root for root in roots if root.is_absolute() and not _is_refused(root)] or [Path(os.devnull)]
 
 
 def writable_dir(name: str) -> Path | None:
@@ -48,8 +77,10 @@ def writable_dir(name: str) -> Path | None:
     for root in cache_dirs():
         with contextlib.suppress(OSError):
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (root / name).mkdir(exist_ok=True)
-            if os.access(root / name, os.W_OK):
+            (root / name).mkdir(mode=0o700, exist_ok=True)
+            if os.access(root / name, os.W_OK) and not _is_refused(
+                root
+            ):  # Another user may have been quicker.
                 return root / name
     return None
 
@@ -97,12 +128,14 @@ def remove(folder: str, name: str) -> None:
 
 
 def store(folder: str, name: str, value: Any, keep: int = 0) -> bool:
-    """Store a JSON value; False if there is nowhere to write it. With `keep`, only so many files stay."""
+    """Store a JSON value less its secrets; False if there is nowhere to write. With `keep`, only so many files stay."""
+    from xcompat.credentials import redacted
+
     place = writable_dir(folder)
     if place is None:
         return False
     try:
-        write_atomically(place / name, json.dumps(value, separators=(",", ":")))
+        write_atomically(place / name, json.dumps(redacted(value), separators=(",", ":")))
     except OSError:
         return False
     for root in cache_dirs():

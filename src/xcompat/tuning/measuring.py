@@ -104,7 +104,7 @@ def _store(rows: Sequence[Row], policy: Policy) -> None:
 
 
 def tune(
-    budget: float, progress: Progress, wanted: Sequence[Demand] | None = None, device: object = None
+    budget: float, device: str | None, wanted: tuple[Demand, ...] | None = None, *, progress: Progress
 ) -> Tuning:
     """Without `wanted`, tune for the usual apps. What was measured is stored even if this is interrupted."""
     report = probe(device, progress=progress)

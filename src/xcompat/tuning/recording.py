@@ -3,44 +3,34 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
-import json
 import os
-import sys
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from xcompat.calls import Call, Watch
 from xcompat.detection.loaded import app_loaded_libraries
-from xcompat.records import to_json
-from xcompat.store.cache import write_atomically
+from xcompat.launchers.torch_import import RUN_FOLDER
+from xcompat.process import mailbox
+from xcompat.process.jobs import Interpreter
 from xcompat.tuning.demand import TUNABLE
 
-FOLDER = "XCOMPAT_TUNE_FOLDER"
 _SAVE_EVERY_SECONDS = 2.0
 _MOST_SIGNATURES = 20_000
 
 
 @dataclass(frozen=True)
 class Recording:
-    python: str
-    import_path: tuple[str, ...]
-    variables: dict[str, str]
-    libraries: tuple[str, ...]
-    calls: tuple[Call, ...] = ()
-    counts: tuple[int, ...] = ()
+    interpreter: Interpreter
+    calls: tuple[Call, ...]
+    counts: tuple[int, ...]
 
 
 class _Counter:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._process = (
-            sys.executable,
-            tuple(map(os.path.abspath, sys.path)),
-            dict(os.environ),
-            app_loaded_libraries(),
+    def __init__(self) -> None:
+        self._run, self._interpreter = (
+            os.environ.get(RUN_FOLDER, ""),
+            Interpreter.current(app_loaded_libraries()),
         )
         self._counts: dict[tuple[str, ...], tuple[Call, int]] = {}
         self._changed, self._saver, self._saving = False, 0, threading.Lock()
@@ -65,13 +55,12 @@ class _Counter:
             self._save()
 
     def _save(self) -> None:
-        with self._saving, contextlib.suppress(OSError):
+        with self._saving:
             if self._changed:
                 self._changed = False
                 calls, counts = zip(*list(self._counts.values()), strict=True)
-                recording = to_json(Recording(*self._process, calls, counts))
-                write_atomically(self._folder / f"{os.getpid()}.json", json.dumps(recording))
+                mailbox.post(self._run, Recording(self._interpreter, calls, counts))
 
 
 def watch() -> Watch:
-    return Watch(_Counter(Path(os.environ[FOLDER])), thorough=True)
+    return Watch(_Counter(), thorough=True)

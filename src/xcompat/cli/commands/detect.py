@@ -1,5 +1,7 @@
 """`xcompat detect`."""
 
+import sys
+
 import typer
 
 from xcompat.cli.console import AppOption, JsonOption, console, print_json
@@ -9,16 +11,18 @@ def detect(app: AppOption = None, as_json: JsonOption = False) -> None:
     """Show the GPUs, drivers and libraries, and what is wrong with the installation. Runs no torch."""
     from xcompat.cli import hints
     from xcompat.cli.machine import print_machine
-    from xcompat.launchers.stacks import stack_of
+    from xcompat.launchers.app_option import interpreter_of
+    from xcompat.pipeline.assessment import describe_machine
+    from xcompat.process.jobs import run_job
     from xcompat.records import to_json
 
-    stack = stack_of(app)
-    environment = stack.detect()
+    interpreter = interpreter_of(app)
+    environment = run_job(interpreter, describe_machine)
     if as_json:
         print_json(to_json(environment))
         return
     terminal = console()
-    print_machine(terminal, environment, stack.python)
+    print_machine(terminal, environment, interpreter.python if interpreter else sys.executable)
     if app is None or not environment.findings:
         terminal.print()
     if not environment.findings:

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Optional
 import typer
 
 from xcompat.cli.console import AppOption, JsonOption, console, print_json
-from xcompat.errors import UsageError
+from xcompat.errors import UsageError, XcompatError
 from xcompat.records import to_json
 from xcompat.text import say, shorten
 
@@ -20,11 +20,18 @@ if TYPE_CHECKING:
 
 def _probe(app: Optional[str]) -> "Report":
     from xcompat.cli.progress import showing_progress
-    from xcompat.launchers.stacks import stack_of
+    from xcompat.launchers.app_option import interpreter_of
+    from xcompat.pipeline.assessment import assess
     from xcompat.pipeline.probe import probe
+    from xcompat.process.jobs import run_job
 
     with showing_progress() as progress:
-        return probe(progress=progress) if app is None else stack_of(app).outcome(progress).report
+        if app is None:
+            return probe(progress=progress)
+        found = run_job(interpreter_of(app), assess, progress=progress)
+    if found.error:
+        raise XcompatError(found.error)
+    return found.report
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
 """`xcompat probe`."""
 
+import sys
 from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import AppOption, JsonOption, SettingsOption, console, print_json
+from xcompat.cli.console import AppOption, JsonOption, SettingsOption, absolute, console, print_json
 from xcompat.errors import UsageError, XcompatError
 from xcompat.text import say
 from xcompat.variables import is_disabled
@@ -39,29 +40,30 @@ def probe(
     from xcompat.cli import hints
     from xcompat.cli.matrix import print_probe
     from xcompat.cli.progress import showing_progress
-    from xcompat.launchers.stacks import stack_of
-    from xcompat.pipeline.assessment import failure_to_json
+    from xcompat.launchers.app_option import interpreter_of
+    from xcompat.pipeline.assessment import assess
+    from xcompat.process.jobs import run_job
 
-    stack = stack_of(app)
+    interpreter = interpreter_of(app)
+    python = interpreter.python if interpreter else sys.executable
     try:
         with showing_progress() as progress:
-            found = stack.outcome(
-                progress, settings, device=device, full=full, refresh=refresh, timeout=timeout
+            found = run_job(
+                interpreter, assess, absolute(settings), device, full, refresh, timeout, progress=progress
             )
     except XcompatError as error:
-        if not isinstance(error, UsageError):
-            say(f"Tested {stack.python}.{'' if app else f' {hints.OWN_PYTHON}'}")
-            if as_json and (app is None or hasattr(error, "environment")):
-                print_json(failure_to_json(error))
-            elif as_json:
-                print_json({"error": str(error)})
+        if as_json and not isinstance(error, UsageError):
+            print_json({"error": str(error)})
         raise
     if as_json:
         print_json(found.to_json())
+    if found.error:
+        say(f"Tested {python}.{'' if app else f' {hints.OWN_PYTHON}'}")
+        raise XcompatError(found.error)
     if is_disabled():
         say("XCOMPAT_DISABLE is set, so nothing was tested. Unset it to probe.")
     elif not as_json:
-        print_probe(console(), found.report, found.policy, stack)
+        print_probe(console(), found.report, found.policy, python, app)
     raise typer.Exit(0 if found.works else 1)
 
 

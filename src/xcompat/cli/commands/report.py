@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import AppOption, JsonOption, SettingsOption, exit_if_disabled
+from xcompat.cli.console import AppOption, JsonOption, SettingsOption, absolute, exit_if_disabled
 from xcompat.errors import UsageError
 from xcompat.text import say
 
@@ -28,14 +28,16 @@ def report(
         ),
     ] = None,
 ) -> None:
-    """Write a bug report to share, without user names, home folders or host names.
+    """Write a bug report to share, without secrets, user names, home folders or host names.
 
     SAVED.json is what `xcompat probe --json` printed, to use instead of this machine.
     With --diff, show what an upgrade broke or mended, and exit with 1 if something broke.
     """
     from xcompat.cli import hints
     from xcompat.cli.progress import showing_progress
-    from xcompat.launchers.stacks import stack_of
+    from xcompat.launchers.app_option import interpreter_of
+    from xcompat.pipeline.assessment import assess
+    from xcompat.process.jobs import run_job
     from xcompat.reporting import sources, writing
     from xcompat.reporting.diff import compare, diff_document
     from xcompat.reporting.document import document, document_json
@@ -55,7 +57,9 @@ def report(
             found = (
                 sources.from_file(files[0])
                 if files
-                else sources.from_this_machine(stack_of(app), progress, settings)
+                else sources.from_probe(
+                    run_job(interpreter_of(app), assess, absolute(settings), progress=progress)
+                )
             )
         text = writing.rendered(form, document(found), document_json(found))
     if output in (None, "-"):

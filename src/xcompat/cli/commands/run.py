@@ -16,21 +16,21 @@ def run(command: AppCommand = None) -> None:
     with its arguments.
     """
     from xcompat.launchers.running import launch
-    from xcompat.launchers.signals import exit_as
+    from xcompat.process.signals import exit_as
 
-    outcome = launch(command or [])
-    if outcome.failure and not outcome.understood:
+    ended = launch(command or [])
+    if ended.failure and not ended.understood:
         from xcompat.cli.console import console
         from xcompat.cli.diagnoses import print_diagnoses
         from xcompat.diagnosis.explaining import explain_run
 
-        if diagnoses := explain_run(outcome.failure, outcome.protected):
+        if diagnoses := explain_run(ended.failure, ended.protected):
             screen = console(stderr=True)
             screen.print()
-            print_diagnoses(screen, diagnoses, protected=outcome.protected)
-    if outcome.next_step:
-        say(outcome.next_step)
-    exit_as(outcome.code)
+            print_diagnoses(screen, diagnoses, protected=ended.protected)
+    if ended.next_step:
+        say(ended.next_step)
+    exit_as(ended.code)
 
 
 def register(app: typer.Typer) -> None:

@@ -31,10 +31,12 @@ def tune(
     from xcompat.cli import hints
     from xcompat.cli.progress import showing_progress
     from xcompat.cli.tuning import print_tuning
-    from xcompat.launchers.stacks import stack_of
+    from xcompat.launchers.app_option import interpreter_of
+    from xcompat.process.jobs import run_job
     from xcompat.records import to_json
     from xcompat.store.routes import forget_tuned
     from xcompat.text import say
+    from xcompat.tuning import measuring
     from xcompat.tuning.command import tune_command
 
     if not 0 < budget < float("inf"):
@@ -55,7 +57,7 @@ def tune(
         tuning = tune_command(command, budget, spare_stdout=as_json)
     else:
         with showing_progress("Timing the routes...") as progress:
-            tuning = stack_of(app).tune(progress, budget, device)
+            tuning = run_job(interpreter_of(app), measuring.tune, budget, device, progress=progress)
     print_json(to_json(tuning)) if as_json else print_tuning(console(), tuning)
     if not command and app is None:
         say(hints.OWN_PYTHON)

@@ -27,10 +27,10 @@ _script_folder_leads = any(map(_is_here, sys.path[:1]))
 sys.path[:] = [entry for entry in sys.path if not _is_here(entry)]
 _import_xcompat()
 
-from xcompat.launchers.arming import arm  # noqa: E402
+from xcompat.launchers.torch_import import protect_on_import  # noqa: E402
 
-arm()
+protect_on_import()
 if __name__ == "__main__":
-    from xcompat.launchers.program import run_program
+    from xcompat.launchers.run_as_main import run_program
 
     run_program(sys.argv[1:], _script_folder_leads)

@@ -8,10 +8,10 @@ import os
 import sys
 
 from xcompat.detection import foreign
-from xcompat.detection.loaded import load_libraries, load_library
 from xcompat.probing.supervisor import Hello, Preload, Reply
 from xcompat.probing.tasks import CreateDescriptor
 from xcompat.process.channel import Channel
+from xcompat.process.libraries import load_libraries, load_library
 from xcompat.process.server import serve_tasks
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 import warnings
 
-from xcompat.detection.loaded import load_libraries, loaded_libraries
+from xcompat.detection.loaded import loaded_libraries
 from xcompat.probing.supervisor import Hello, Preload
 from xcompat.process.channel import Channel
+from xcompat.process.libraries import load_libraries
 from xcompat.process.server import serve_tasks
 
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pkgutil
 import sys
 import warnings
 
 from xcompat.errors import XcompatWarning
+from xcompat.launchers.torch_import import RUN_FOLDER
 from xcompat.process import dependencies
-from xcompat.store import cache
+from xcompat.store import settings_file
 from xcompat.text import printable, say
-from xcompat.variables import is_disabled
+from xcompat.variables import is_disabled, variable
 
+APP_FOLDER = "XCOMPAT_APP_FOLDER"
+"""Set by an installed hook and by `xcompat run`."""
 WATCH = "XCOMPAT_WATCH"
 """`module:function` that gives the `Watch` to use in place of the crash journal."""
 _ANNOUNCED = "XCOMPAT_ANNOUNCED"
@@ -35,27 +39,39 @@ def _show_our_warnings_plainly() -> None:
     warnings.formatwarning = format_warning
 
 
+def settings_variable(*folders: str) -> dict[str, str]:
+    """Points at the first xcompat.ini in `folders`, wherever the app is started from, unless one is chosen."""
+    file = settings_file.first_present([os.path.join(each, settings_file.NAME) for each in folders if each])
+    return (
+        {settings_file.VARIABLE: os.path.abspath(file)}
+        if file and not variable(settings_file.VARIABLE)
+        else {}
+    )
+
+
 def protect() -> None:
     if is_disabled():
         return
     dependencies.borrow()  # The imports below may need it.
-    from xcompat.launchers import app_settings
     from xcompat.learning import crashes
     from xcompat.pipeline.configure import configure
-    from xcompat.store import app_variables, reports
+    from xcompat.store import app_variables
 
     _show_our_warnings_plainly()
-    script = next(iter(sys.argv), "")
-    app_settings.adopt(os.environ.get(app_settings.APP_FOLDER, ""), os.path.dirname(script))
+    script, run = next(iter(sys.argv), ""), os.environ.get(RUN_FOLDER)
+    os.environ.update(settings_variable(os.curdir, os.environ.get(APP_FOLDER, ""), os.path.dirname(script)))
     app_variables.remember()
-    # A probe tells of its progress and of each change.
-    quiet = bool(cache.files(reports.FOLDER, reports.report_name(reports.stack_key(), None)))
+    if run:
+        from xcompat.detection.loaded import app_loaded_libraries
+        from xcompat.process import jobs, mailbox
+
+        with contextlib.suppress(OSError):  # The current folder may be gone.
+            mailbox.post(run, jobs.Interpreter.current(app_loaded_libraries()))
     chosen = os.environ.get(WATCH)
-    configuration = configure(
-        watch=pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(), quiet=quiet
-    )
+    watch = pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(run)
+    configuration = configure(watch=watch, quiet="unless probing")
     summary = configuration.summary()
     if os.environ.get(_ANNOUNCED) != summary:
         os.environ[_ANNOUNCED] = summary
-        for line in (*(configuration.policy.notices if quiet else ()), summary):
+        for line in (*(() if configuration.probed else configuration.policy.notices), summary):
             say(line)

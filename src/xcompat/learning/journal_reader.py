@@ -35,8 +35,8 @@ _WITNESS_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Death:
-    """A process that ended without closing its journal."""
+class AbandonedJournal:
+    """The journal of a process that ended without closing it."""
 
     pid: int = 0
     run: str | None = None
@@ -77,9 +77,9 @@ def _unescaped(escape: re.Match[str]) -> str:
     return chr(code) if is_letter else escape[0]
 
 
-def parse(text: str) -> Death:
+def parse(text: str) -> AbandonedJournal:
     """Lines that a power cut has torn are skipped."""
-    death = Death()
+    journal = AbandonedJournal()
     calls: list[Call] = []
     record: list[str] = []
     for line in text.splitlines():
@@ -89,26 +89,26 @@ def parse(text: str) -> Death:
         with contextlib.suppress(ValueError, TypeError, IndexError, RecursionError):
             entry = json.loads(line)
             if "pid" in entry:
-                death = from_json(Death, entry)
+                journal = from_json(AbandonedJournal, entry)
             elif "exit" in entry:
-                death = replace(death, code=int(entry["exit"]))
+                journal = replace(journal, code=int(entry["exit"]))
             else:
                 record = []
                 if "begin" in entry:
                     calls.append(from_json(Call, entry["begin"]))
-                    death = replace(death, saw_calls=True)
+                    journal = replace(journal, saw_calls=True)
                 else:
                     del calls[entry.get("end")]
-    return replace(death, calls=tuple(reversed(calls)), record="\n".join(record))
+    return replace(journal, calls=tuple(reversed(calls)), record="\n".join(record))
 
 
-def _read(descriptor: int) -> Death:
+def _read(descriptor: int) -> AbandonedJournal:
     os.lseek(descriptor, 0, os.SEEK_SET)
     return parse(os.read(descriptor, _LARGEST_JOURNAL).decode("utf-8", "replace"))
 
 
 @contextlib.contextmanager
-def claim(path: Path, just_ended: str | None = None) -> Iterator[Death | None]:
+def claim(path: Path, just_ended: str | None = None) -> Iterator[AbandonedJournal | None]:
     """Hold a dead process's journal against other readers. None if it lives, or another reader has it.
 
     If the process ran under the run `just_ended`, its witness is given time to add the exit code.
@@ -120,12 +120,12 @@ def claim(path: Path, just_ended: str | None = None) -> Iterator[Death | None]:
         return
     try:
         # An empty journal may be a moment old, and about to be locked by its process.
-        death = _read(descriptor) if os.fstat(descriptor).st_size and try_lock(descriptor) else None
-        if sys.platform == "win32" and just_ended and death and death.run == just_ended:
+        journal = _read(descriptor) if os.fstat(descriptor).st_size and try_lock(descriptor) else None
+        if sys.platform == "win32" and just_ended and journal and journal.run == just_ended:
             deadline = time.monotonic() + _WITNESS_SECONDS
-            while death.code is None and time.monotonic() < deadline:
+            while journal.code is None and time.monotonic() < deadline:
                 time.sleep(0.05)
-                death = _read(descriptor)
-        yield death
+                journal = _read(descriptor)
+        yield journal
     finally:
         os.close(descriptor)

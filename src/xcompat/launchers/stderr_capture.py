@@ -9,14 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from xcompat.launchers import relay
+from xcompat.launchers import stderr_relay
 from xcompat.learning.exit_watcher import bare_python
-from xcompat.text import decode
 
 _SCREEN_LINES = 2000
 
 
-class Transcript:
+class StderrCapture:
     """Give the app `stdout` and `stderr` (None: inherit), call `finish` when it has ended."""
 
     def __init__(self, folder: Path) -> None:
@@ -33,7 +32,7 @@ class Transcript:
         # One channel for both keeps their lines in order.
         shared = os.fstat(2).st_ino != 0 and os.path.sameopenfile(1, 2)
         reader, writer = _terminal_like_stderr() or os.pipe()
-        command = [*bare_python(relay.__file__), str(self._log)]
+        command = [*bare_python(stderr_relay.__file__), str(self._log)]
         try:  # Out of the terminal's reach, so that it passes on what the app says after Ctrl-C.
             apart = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
             self._relay = subprocess.Popen(
@@ -59,7 +58,7 @@ class Transcript:
         for part in (Path(f"{self._log}.older"), self._log):
             with contextlib.suppress(OSError):
                 kept += part.read_bytes()
-        return decode(kept.replace(b"\0", b""))
+        return kept.replace(b"\0", b"").decode("utf-8", "replace")
 
 
 def _terminal_like_stderr() -> tuple[int, int] | None:

@@ -10,18 +10,20 @@ RUN_FOLDER = "XCOMPAT_RUN_FOLDER"
 BOOTED = "booted"
 """Appears in that folder once any Python has loaded xcompat."""
 
-_armed = False
+_waiting = False
 
 
-def arm() -> None:
+def protect_on_import() -> None:
     """Protect this process when it imports torch, or now if it has. A second call does nothing."""
-    global _armed
-    if _armed:
+    global _waiting
+    if _waiting:
         return
-    _armed = True
-    folder = os.environ.get(RUN_FOLDER)
-    if folder and os.access(folder, os.W_OK):
-        os.close(os.open(os.path.join(folder, BOOTED), os.O_CREAT | os.O_WRONLY, 0o600))
+    _waiting = True
+    if folder := os.environ.get(RUN_FOLDER):
+        try:  # noqa: SIM105 - contextlib is too slow to import here.
+            os.close(os.open(os.path.join(folder, BOOTED), os.O_CREAT | os.O_WRONLY, 0o600))
+        except OSError:
+            pass
     when_imported("torch", before=_protect)
 
 
@@ -32,7 +34,7 @@ def _protect() -> None:
         say(f"the app runs unprotected: it uses Python {sys.version.split()[0]}, and xcompat needs 3.10.")
         return
     try:
-        from xcompat.launchers.protection import protect
+        from xcompat.launchers.app_startup import protect
 
         protect()
     except KeyboardInterrupt as interrupt:
