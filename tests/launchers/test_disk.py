@@ -14,6 +14,7 @@ def test_no_secret_is_on_disk_while_the_app_runs(python, tmp_path, private_home)
         import os, shutil
         os.environ.update(NVIDIA_API_KEY="hush1", UNSUSPICIOUS="hush2", HIP_MIRROR="https://al:hush3@example.org")
         import torch
+        os.write(2, b"hush6" * 100_000)
         shutil.copytree(os.environ["XCOMPAT_RUN_FOLDER"], "as-killed", ignore=shutil.ignore_patterns("mail"))
         assert os.path.exists("as-killed/booted") and os.listdir({str(private_home / "cache" / "apps")!r})
     """

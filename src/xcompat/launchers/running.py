@@ -8,8 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from xcompat.errors import UsageError
 from xcompat.launchers import commands, pythons
@@ -17,10 +16,8 @@ from xcompat.launchers.app_startup import WATCH
 from xcompat.launchers.stderr_capture import StderrCapture
 from xcompat.launchers.torch_import import BOOTED, RUN_FOLDER
 from xcompat.learning import crashes
-from xcompat.process import dependencies, signals
+from xcompat.process import dependencies, mailbox, signals
 from xcompat.process.exits import describe_exit, is_native_crash, was_killed
-from xcompat.process.jobs import Interpreter
-from xcompat.process.mailbox import Mailbox
 from xcompat.text import say
 from xcompat.variables import is_disabled
 
@@ -38,17 +35,16 @@ class AppExit:
     understood: bool = False
     """The cause of the failure is known and has been said, so a diagnosis would only bury it."""
     protected: bool = False
+    mail: mailbox.Mail = field(default_factory=dict, repr=False)
 
 
-def launch(
-    typed: Sequence[str], *, watch: str = "", mailbox: Mailbox | None = None, spare_stdout: bool = False
-) -> AppExit:
+def launch(typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False) -> AppExit:
     """Run a command to its end, and learn from its crashes. Call it from the main thread.
 
     `watch` is `module:function`; each process that imports torch calls that function for the `Watch` to
     configure with, and then keeps no crash journal. `spare_stdout` sends the command's output to stderr.
     """
-    command, mailbox = commands.resolve(typed), mailbox or Mailbox()
+    command = commands.resolve(typed)
     variables = {**os.environ, **command.variables}
     if is_disabled():
         return AppExit(_run(command, variables)[1])
@@ -60,25 +56,21 @@ def launch(
         dependencies.LENT: dependencies.offer(),
         **({WATCH: watch} if watch else {}),
     }
+    mail: mailbox.Mail = {}
+    folder, capture = "", StderrCapture()
     with contextlib.ExitStack() as stack:
         if command.python and pythons.is_embedded(command.python):
             stack.enter_context(pythons.reaching_embedded(command.python))
-        try:
+        with contextlib.suppress(OSError):  # The app starts protected even so.
             private = tempfile.TemporaryDirectory(prefix="xcompat-run-", ignore_cleanup_errors=True)
-        except OSError:
-            say("no temporary folder can be written, so a failure of the app will not be explained.")
-            return AppExit(_run(command, variables, 2 if spare_stdout else None)[1])
-        folder = variables[RUN_FOLDER] = os.path.abspath(stack.enter_context(private))
-        capture = StderrCapture(Path(folder))
-        mailbox.listen(folder)
-        stack.callback(mailbox.close)
+            folder = variables[RUN_FOLDER] = os.path.abspath(stack.enter_context(private))
+            stack.enter_context(mailbox.collect(folder, mail))
+        stdout = (capture.stderr or 2) if spare_stdout else capture.stdout
         try:
-            pid, code = _run(
-                command, variables, (capture.stderr or 2) if spare_stdout else capture.stdout, capture.stderr
-            )
+            pid, code = _run(command, variables, stdout, capture.stderr)
         finally:
             output = capture.finish()
-        protected = Path(folder, BOOTED).exists()
+        protected = not folder or os.path.exists(os.path.join(folder, BOOTED))
     if not protected:
         say(
             "nothing was protected: the command started no Python, or one that ignores PYTHONPATH "
@@ -87,17 +79,17 @@ def launch(
         )
     crash = None
     with contextlib.suppress(KeyboardInterrupt):  # The next start takes over what is left to learn.
-        crash = crashes.review_run(folder, pid, code, mailbox.latest(Interpreter))
+        crash = crashes.review_run(folder, pid, code, mail)
     if not crash and is_native_crash(code):
         say(f"the app crashed in native code: it {describe_exit(code)}.")
     stopped = was_killed(code) or (sys.platform != "win32" and code in _STOPPED_BY_SHELL)
     # webui.sh and webui.bat exit with 0 whatever became of the app.
     hid_an_error = command.is_script and "Traceback (most recent call last)" in output[-20_000:]
     if not (crash or (code and not stopped) or hid_an_error):
-        return AppExit(code, protected=protected)
+        return AppExit(code, protected=protected, mail=mail)
     hint = command.other_python if "ModuleNotFoundError" in output[-2000:] else None
     step = crashes.NEXT_STEPS[crash] if crash else hint
-    return AppExit(code, output, step, crash in ("learned", "settings"), protected)
+    return AppExit(code, output, step, crash in ("learned", "settings"), protected, mail)
 
 
 def _run(

@@ -7,22 +7,22 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
+import threading
 
 from xcompat.launchers import stderr_relay
 from xcompat.learning.exit_watcher import bare_python
 
-_SCREEN_LINES = 2000
+_SCREEN_LINES, _KEPT_BYTES = 2000, 1 << 19
 
 
 class StderrCapture:
     """Give the app `stdout` and `stderr` (None: inherit), call `finish` when it has ended."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self) -> None:
         self.stdout: int | None = None
         self.stderr: int | None = None
-        self._log = folder / "output"
-        self._relay: subprocess.Popen[bytes] | None = None
+        self._kept = b""  # In memory only, since an app may print its secrets.
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
         self._screen_before = _windows_screen()
         if self._screen_before is None:
             with contextlib.suppress(OSError):  # With no stderr there is nothing to overhear.
@@ -32,33 +32,33 @@ class StderrCapture:
         # One channel for both keeps their lines in order.
         shared = os.fstat(2).st_ino != 0 and os.path.sameopenfile(1, 2)
         reader, writer = _terminal_like_stderr() or os.pipe()
-        command = [*bare_python(stderr_relay.__file__), str(self._log)]
         try:  # Out of the terminal's reach, so that it passes on what the app says after Ctrl-C.
-            apart = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
             self._relay = subprocess.Popen(
-                command, stdin=reader, stdout=2, start_new_session=True, creationflags=apart
-            )
+                bare_python(stderr_relay.__file__), 0, stdin=reader, stdout=2, stderr=subprocess.PIPE,
+                start_new_session=True, creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )  # fmt: skip
         finally:
             os.close(reader)
         self.stdout, self.stderr = writer if shared else None, writer
+        self._keeper.start()
+
+    def _keep(self) -> None:
+        with self._relay as relay:
+            while relay.stderr and (chunk := relay.stderr.read(1 << 16)):
+                self._kept = self._kept[-_KEPT_BYTES:] + chunk
 
     def finish(self) -> str:
         """The end of what the app printed."""
         if self._screen_before is not None:
             screen, last_seen = _windows_screen() or "", self._screen_before[-500:]
             return screen.rpartition(last_seen)[2] if last_seen else screen
-        if self._relay is None or self.stderr is None:
+        if self.stderr is None:
             return ""
         if sys.platform != "win32":
             signal.signal(signal.SIGWINCH, signal.SIG_DFL)
         os.close(self.stderr)
-        with contextlib.suppress(subprocess.TimeoutExpired):  # The app has left a process running.
-            self._relay.wait(1)
-        kept = b""
-        for part in (Path(f"{self._log}.older"), self._log):
-            with contextlib.suppress(OSError):
-                kept += part.read_bytes()
-        return kept.replace(b"\0", b"").decode("utf-8", "replace")
+        self._keeper.join(1)  # The app may have left a process running.
+        return self._kept.replace(b"\0", b"").decode("utf-8", "replace")
 
 
 def _terminal_like_stderr() -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""Copies the app's error output to where it was going, and keeps the end of it in two files.
+"""Copies the app's error output to where it was going, and to `xcompat run`, which reads this process's stderr.
 
 It is a process of its own, so that what the app leaves running can still print after `xcompat run` has
 ended. This file runs as a script, with the standard library alone.
@@ -8,20 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
-
-KEPT_BYTES = 1 << 18
 
 
-def _relay(log: str) -> None:
-    size = 0
+def _relay() -> None:
     while chunk := os.read(0, 1 << 16):
         with contextlib.suppress(OSError):
-            if size > KEPT_BYTES:
-                os.replace(log, f"{log}.older")
-                size = 0
-            with open(log, "ab") as file:
-                size += file.write(chunk)
+            os.write(2, chunk)
         while chunk:
             try:
                 chunk = chunk[os.write(1, chunk) :]
@@ -33,4 +25,4 @@ def _relay(log: str) -> None:
 
 if __name__ == "__main__":
     with contextlib.suppress(OSError):  # A pseudo-terminal ends with an error, not with an empty read.
-        _relay(sys.argv[1])
+        _relay()

@@ -17,7 +17,6 @@ from xcompat.calls import Watch
 from xcompat.errors import XcompatError
 from xcompat.learning.journal import SUFFIX, Journal
 from xcompat.learning.journal_reader import AbandonedJournal, claim
-from xcompat.process.jobs import Interpreter, run_job
 from xcompat.store.cache import cache_dirs, writable_dir
 from xcompat.text import say
 
@@ -132,8 +131,10 @@ def _learn(dead: AbandonedJournal) -> CrashStatus | None:
     return None
 
 
-def review_run(run: str, pid: int, code: int, interpreters: Mapping[int, Interpreter]) -> CrashStatus | None:
+def review_run(run: str, pid: int, code: int, mail: Mapping[tuple[int, type], object]) -> CrashStatus | None:
     """After the `xcompat run` of the folder `run`, whose process `pid` gave `code`: deal with its crashes."""
+    from xcompat.process.jobs import Interpreter, run_job  # Not at an app's start, which imports this module.
+
     statuses: list[CrashStatus] = []
     for path in sorted(path for root in cache_dirs() for path in (root / _FOLDER).glob(f"*{SUFFIX}")):
         with claim(path, just_ended=run) as dead:
@@ -147,10 +148,10 @@ def review_run(run: str, pid: int, code: int, interpreters: Mapping[int, Interpr
             settle(str(path))
             continue
         say(_what_died(dead, ""))
-        status = None
+        status, interpreter = None, mail.get((dead.pid, Interpreter))
         # On Windows ZLUDA may be injected, and then only the app itself has it.
-        if sys.platform != "win32" and dead.pid in interpreters:
+        if sys.platform != "win32" and isinstance(interpreter, Interpreter):
             with contextlib.suppress(XcompatError):
-                status = run_job(interpreters[dead.pid], settle, str(path))
+                status = run_job(interpreter, settle, str(path))
         statuses.append(status or "put off")
     return max(statuses, key=get_args(CrashStatus).index, default=None)

@@ -8,9 +8,11 @@ import os
 import sys
 import threading
 from multiprocessing.connection import Client, Listener
-from typing import Any
 
-from xcompat.records import Record, from_json, to_json
+from xcompat.process.protocol import pack, unpack
+
+Mail = dict[tuple[int, type], object]
+"""By process id and class, the latest record."""
 
 
 def _address(folder: str) -> str:
@@ -18,36 +20,23 @@ def _address(folder: str) -> str:
 
 
 def post(folder: str, record: object) -> None:
-    """Replaces this process's last record of the same class. It is lost if nobody listens."""
+    """It is lost if nobody collects."""
     with contextlib.suppress(OSError), Client(_address(folder)) as connection:
-        connection.send_bytes(json.dumps([type(record).__name__, os.getpid(), to_json(record)]).encode())
+        connection.send_bytes(json.dumps([os.getpid(), pack(record)]).encode())
         connection.poll(5)  # Until it is taken, since this process may be about to crash.
 
 
-class Mailbox:
-    def __init__(self) -> None:
-        self._records: dict[str, dict[int, Any]] = {}
-        self._listener: Listener | None = None
+def collect(private_folder: str, mail: Mail) -> Listener:
+    """Fill `mail` until the listener is closed. Raises OSError if there can be none."""
+    listener = Listener(_address(private_folder))
 
-    def listen(self, private_folder: str) -> None:
+    def take() -> None:
         with contextlib.suppress(OSError):
-            self._listener = Listener(_address(private_folder))
-            threading.Thread(target=self._collect, daemon=True).start()
+            while True:
+                with listener.accept() as connection, contextlib.suppress(OSError, EOFError, ValueError):
+                    pid, packed = json.loads(connection.recv_bytes())
+                    record = unpack(packed)
+                    mail[pid, type(record)] = record
 
-    def _collect(self) -> None:
-        while listener := self._listener:
-            with contextlib.suppress(OSError, EOFError, ValueError), listener.accept() as connection:
-                kind, pid, record = json.loads(connection.recv_bytes())
-                self._records.setdefault(kind, {})[pid] = record
-
-    def close(self) -> None:
-        listener, self._listener = self._listener, None
-        if listener:
-            with contextlib.suppress(OSError), listener:
-                Client(listener.address).close()  # Wakes the thread.
-
-    def latest(self, kind: type[Record]) -> dict[int, Record]:
-        """By process id."""
-        return {
-            pid: from_json(kind, each) for pid, each in dict(self._records.get(kind.__name__, {})).items()
-        }
+    threading.Thread(target=take, daemon=True).start()
+    return listener

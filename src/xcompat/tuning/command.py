@@ -8,7 +8,6 @@ from xcompat.errors import XcompatError
 from xcompat.launchers.commands import resolve
 from xcompat.launchers.running import launch
 from xcompat.process.jobs import run_job
-from xcompat.process.mailbox import Mailbox
 from xcompat.progress import Narrator
 from xcompat.text import say
 from xcompat.tuning import demand
@@ -20,11 +19,8 @@ def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = Fal
     """With `spare_stdout`, all that the app prints goes to stderr."""
     resolve(command)  # A mistyped command is refused before any word on how to use the app.
     say("Use the app as you usually do, then close it. Its calls are timed afterwards.")
-    mailbox = Mailbox()
-    ended = launch(
-        command, watch="xcompat.tuning.recording:watch", mailbox=mailbox, spare_stdout=spare_stdout
-    )
-    recordings = mailbox.latest(Recording).values()
+    ended = launch(command, watch="xcompat.tuning.recording:watch", spare_stdout=spare_stdout)
+    recordings = [each for each in list(ended.mail.values()) if isinstance(each, Recording)]
     if not recordings:
         cause, remedy = "made no", "Generate something before you close the app"
         if ended.failure is not None:

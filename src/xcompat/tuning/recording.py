@@ -29,7 +29,7 @@ class Recording:
 class _Counter:
     def __init__(self) -> None:
         self._run, self._interpreter = (
-            os.environ.get(RUN_FOLDER, ""),
+            os.environ[RUN_FOLDER],
             Interpreter.current(app_loaded_libraries()),
         )
         self._counts: dict[tuple[str, ...], tuple[Call, int]] = {}
