@@ -140,7 +140,9 @@ def test_no_json_key_is_gone(upgrade, command):
 
 
 def test_no_json_key_of_tune_is_gone(upgrade):
-    assert keys(upgrade.tuning) - keys(to_json(from_json(Tuning, upgrade.tuning))) == set()
+    assert keys(upgrade.tuning) - keys(to_json(from_json(Tuning, upgrade.tuning))) == {
+        ".schema"
+    }  # Added as it is printed.
 
 
 def test_no_flag_import_or_argument_is_gone(upgrade):

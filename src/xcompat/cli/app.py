@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import errno
-import importlib
 import io
 import os
-import pkgutil
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 import typer.core
 
 from xcompat import __version__
-from xcompat.cli import arguments, commands
+from xcompat.cli import arguments
+from xcompat.cli.commands import detect, explain, install, learned, probe, report, run, search, tune
 from xcompat.errors import UsageError, XcompatError
 from xcompat.text import say
+
+_COMMANDS: dict[Callable[..., None], str] = {
+    detect.detect: "Check the GPUs, drivers and libraries, without torch.",
+    explain.explain: "Name the failure in a log, and give the fix.",
+    install.install: "Protect a webui at every start.",
+    install.uninstall: "Take xcompat out of a webui again.",
+    learned.learned: "List or forget the routes learned from crashes.",
+    probe.probe: "Test the GPU, and show what is broken.",
+    report.report: "Write a bug report, or compare two probes.",
+    run.run: "Start any app under xcompat's protection.",
+    search.search: "For developers: hunt for calls that go wrong.",
+    tune.tune: "Time the working routes, and keep the fastest.",
+}
 
 
 def _show_version(wanted: bool) -> None:
@@ -67,10 +80,14 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback(epilog=_EPILOG)(_root)
-    for module in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
-    for command in app.registered_commands:
-        command.cls = _Command
+    for command, summary in _COMMANDS.items():
+        # What follows an app's name is the app's, and for `run` so are Python's own options before it.
+        starts_an_app = command in (run.run, tune.tune)
+        settings = {
+            "allow_interspersed_args": not starts_an_app,
+            "ignore_unknown_options": command is run.run,
+        }
+        app.command(cls=_Command, short_help=summary, context_settings=settings)(command)
     return app
 
 

@@ -48,10 +48,9 @@ def launch(typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False)
     variables = {**os.environ, **command.variables}
     if is_disabled():
         return AppExit(_run(command, variables)[1])
+    path = str(dependencies.BOOT_FILE.parent), os.environ.get("PYTHONPATH")
     variables |= {
-        "PYTHONPATH": os.pathsep.join(
-            filter(None, [str(dependencies.BOOT_FILE.parent), os.getenv("PYTHONPATH")])
-        ),
+        "PYTHONPATH": os.pathsep.join(filter(None, path)),
         pythons.BOOT_PATH: str(dependencies.BOOT_FILE),
         dependencies.LENT: dependencies.offer(),
         **({WATCH: watch} if watch else {}),
@@ -61,10 +60,13 @@ def launch(typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False)
     with contextlib.ExitStack() as stack:
         if command.python and pythons.is_embedded(command.python):
             stack.enter_context(pythons.reaching_embedded(command.python))
-        with contextlib.suppress(OSError):  # The app starts protected even so.
+        try:
             private = tempfile.TemporaryDirectory(prefix="xcompat-run-", ignore_cleanup_errors=True)
             folder = variables[RUN_FOLDER] = os.path.abspath(stack.enter_context(private))
             stack.enter_context(mailbox.collect(folder, mail))
+        except OSError:
+            if watch:  # It could not report. Any other app starts protected even so.
+                raise
         stdout = (capture.stderr or 2) if spare_stdout else capture.stdout
         try:
             pid, code = _run(command, variables, stdout, capture.stderr)

@@ -28,15 +28,15 @@ def offer() -> str:
 
 
 class _LastResort:
-    def __init__(self, folders: dict[str, str]) -> None:
-        self._folders = folders
-
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         # Some builds of charset-normalizer keep compiled code beside the package. Other Pythons use its source.
-        folder = self._folders.get("charset_normalizer" if name.endswith("__mypyc") else name)
-        return PathFinder.find_spec(name, [folder]) if folder else None
+        if name not in _DEPENDENCIES and not name.endswith("__mypyc"):
+            return None
+        folders = json.loads(os.environ.get(LENT) or "{}")
+        # A hook from an earlier release names fewer packages, and the newer ones lie beside those.
+        return PathFinder.find_spec(name, [folders[name]] if name in folders else list(folders.values()))
 
 
 def borrow() -> None:
     """Make what is on offer importable, behind the app's own copies."""
-    sys.meta_path.append(_LastResort(json.loads(os.environ.get(LENT) or "{}")))
+    sys.meta_path.append(_LastResort())

@@ -1,1 +1,1 @@
-"""One module for each command. Each has `register(app)` and imports its logic only when it runs."""
+"""One module for each command that cli/app.py lists. Each imports its logic only when it runs."""

@@ -2,8 +2,6 @@
 
 import sys
 
-import typer
-
 from xcompat.cli.console import AppOption, JsonOption, console, print_json
 
 
@@ -30,7 +28,3 @@ def detect(app: AppOption = None, as_json: JsonOption = False) -> None:
         terminal.print(f"No fault found in the installation. To test the kernels: {probe}.", soft_wrap=True)
     if app is None:
         terminal.print(hints.OWN_PYTHON, soft_wrap=True)
-
-
-def register(app: typer.Typer) -> None:
-    app.command(short_help="Check the GPUs, drivers and libraries, without torch.")(detect)

@@ -77,7 +77,3 @@ def explain(
         print_explanation(console(), explanation)
         if probe and app is None:
             say(hints.OWN_PYTHON)
-
-
-def register(app: typer.Typer) -> None:
-    app.command(short_help="Name the failure in a log, and give the fix.")(explain)

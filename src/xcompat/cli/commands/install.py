@@ -51,8 +51,3 @@ def uninstall(folder: Folder, dry_run: DryRun = False, extensions: Extensions = 
     change = installing.uninstall(folder, extensions=extensions, dry_run=dry_run)
     removed = [f"{'Would remove' if dry_run else 'Removed'} {path}" for path in change.files]
     _show(*removed or [f"xcompat is not installed in {change.app}."])
-
-
-def register(app: typer.Typer) -> None:
-    app.command(short_help="Protect a webui at every start.")(install)
-    app.command(short_help="Take xcompat out of a webui again.")(uninstall)

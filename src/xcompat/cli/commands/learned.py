@@ -40,7 +40,3 @@ def learned(
         print("Each applies only with the torch, driver and libraries that it was learned on.")
     else:
         print("No route has been learned from a crash.")
-
-
-def register(app: typer.Typer) -> None:
-    app.command(short_help="List or forget the routes learned from crashes.")(learned)

@@ -65,7 +65,3 @@ def probe(
     elif not as_json:
         print_probe(console(), found.report, found.policy, python, app)
     raise typer.Exit(0 if found.works else 1)
-
-
-def register(app: typer.Typer) -> None:
-    app.command(short_help="Test the GPU, and show what is broken.")(probe)

@@ -70,7 +70,3 @@ def report(
     if not files and app is None:
         say(hints.OWN_PYTHON)
     raise typer.Exit(int(broke))
-
-
-def register(app: typer.Typer) -> None:
-    app.command(short_help="Write a bug report, or compare two probes.")(report)

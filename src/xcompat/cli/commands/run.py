@@ -31,8 +31,3 @@ def run(command: AppCommand = None) -> None:
     if ended.next_step:
         say(ended.next_step)
     exit_as(ended.code)
-
-
-def register(app: typer.Typer) -> None:
-    settings = {"allow_interspersed_args": False, "ignore_unknown_options": True}
-    app.command(short_help="Start any app under xcompat's protection.", context_settings=settings)(run)

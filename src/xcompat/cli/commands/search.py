@@ -59,7 +59,3 @@ def search(
         )
         print("Some went wrong: see above." if found else "None went wrong.")
     raise typer.Exit(1 if found else 0)
-
-
-def register(app: typer.Typer) -> None:
-    app.command(short_help="For developers: hunt for calls that go wrong.")(search)

@@ -63,10 +63,3 @@ def tune(
         say(hints.OWN_PYTHON)
     if not command:
         say("If the app loads ZLUDA, or has never started under xcompat, use `xcompat tune -- COMMAND`.")
-
-
-def register(app: typer.Typer) -> None:
-    app.command(
-        short_help="Time the working routes, and keep the fastest.",
-        context_settings={"allow_interspersed_args": False},
-    )(tune)
