@@ -25,10 +25,11 @@ _SECRET_TEXT = re.compile(
 def redacted(value: Any) -> Any:
     """A JSON value with 'SECRET' for what its name, its form or a variable of this process marks as one."""
     known = [text for name, text in os.environ.items() if len(text) >= 8 and _SECRET_NAME.search(name)]
+    known = [text for text in known if not os.path.isabs(text)]  # As in HF_TOKEN_PATH.
 
     @functools.cache
     def clean(text: str, name: str) -> str:
-        for secret in known:
+        for secret in () if text.isidentifier() and text.islower() else known:  # Spare our own names.
             text = text.replace(secret, "SECRET")
         return (
             "SECRET"

@@ -46,3 +46,9 @@ def test_the_app_starts_protected_where_no_file_can_be_written(python, private_h
     assert (done.returncode, done.stdout) == (7, "started\n")
     assert done.stderr.endswith("xcompat: configured before torch\n")
     assert not os.listdir(private_home / "cache" / "journals")
+
+
+def test_the_real_probe_needs_no_file():
+    limit = ["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"]
+    done = run(*limit, *XCOMPAT, "run", "--", sys.executable, "-c", "import torch; print('started')")
+    assert done.stdout == "started\n" and "guards on" in done.stderr.splitlines()[-1], done.stderr

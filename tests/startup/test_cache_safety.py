@@ -69,12 +69,19 @@ def test_a_secret_is_not_stored(text, clean, monkeypatch):
     assert cache.load("reports", "x.json") == {"stderr": [clean], "variables": {"NVIDIA_API_KEY": "SECRET"}}
 
 
-def test_look_alikes_are_kept():
+def test_look_alikes_are_kept(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "decomposed")
+    monkeypatch.setenv("TOKEN_DIR", os.path.abspath("/opt/rocm"))
     texts = [
         "key: 2x8, query 2x8",
         "attention-padded-keys: 0.3",
         "hf_hub_download_with_retries",
         "max_tokens=77",
     ]
-    value = {"key": texts, "TOKENIZERS_PARALLELISM": "false", "LD_LIBRARY_PATH": "/opt/rocm/lib"}
+    value = {
+        "key": texts,
+        "route": "decomposed",
+        "TOKENIZERS_PARALLELISM": "false",
+        "LD_LIBRARY_PATH": "/opt/rocm/lib",
+    }
     assert redacted(value) == value

@@ -27,9 +27,9 @@ SettingsOption = Annotated[
 ]
 
 
-def absolute(path: str | None) -> str | None:
-    """For a job, which may run in another folder."""
-    return path and os.path.abspath(os.path.expanduser(path))
+def settings_path(path: str | None, app: str | None) -> str | None:
+    """An app's Python works in another folder."""
+    return os.path.abspath(os.path.expanduser(path)) if path and app else path
 
 
 def console(*, stderr: bool = False) -> Console:

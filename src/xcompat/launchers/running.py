@@ -6,7 +6,6 @@ import contextlib
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +17,7 @@ from xcompat.launchers.torch_import import BOOTED, RUN_FOLDER
 from xcompat.learning import crashes
 from xcompat.process import dependencies, mailbox, signals
 from xcompat.process.exits import describe_exit, is_native_crash, was_killed
+from xcompat.process.scratch import NOWHERE, scratch_folder
 from xcompat.text import say
 from xcompat.variables import is_disabled
 
@@ -56,13 +56,12 @@ def launch(typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False)
         **({WATCH: watch} if watch else {}),
     }
     mail: mailbox.Mail = {}
-    folder, capture = "", StderrCapture()
+    capture = StderrCapture()
     with contextlib.ExitStack() as stack:
         if command.python and pythons.is_embedded(command.python):
             stack.enter_context(pythons.reaching_embedded(command.python))
+        folder = variables[RUN_FOLDER] = os.path.abspath(stack.enter_context(scratch_folder("xcompat-run-")))
         try:
-            private = tempfile.TemporaryDirectory(prefix="xcompat-run-", ignore_cleanup_errors=True)
-            folder = variables[RUN_FOLDER] = os.path.abspath(stack.enter_context(private))
             stack.enter_context(mailbox.collect(folder, mail))
         except OSError:
             if watch:  # It could not report. Any other app starts protected even so.
@@ -72,7 +71,7 @@ def launch(typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False)
             pid, code = _run(command, variables, stdout, capture.stderr)
         finally:
             output = capture.finish()
-        protected = not folder or os.path.exists(os.path.join(folder, BOOTED))
+        protected = folder == os.path.abspath(NOWHERE) or os.path.exists(os.path.join(folder, BOOTED))
     if not protected:
         say(
             "nothing was protected: the command started no Python, or one that ignores PYTHONPATH "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +25,7 @@ from xcompat.probing.setups import Setup
 from xcompat.probing.supervisor import StartFailed, Supervisor
 from xcompat.probing.sweep import DeviceSweep, copies_for, summarize
 from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
+from xcompat.process.scratch import scratch_folder
 from xcompat.progress import Progress
 from xcompat.store import cache
 from xcompat.variables import users_environment
@@ -149,7 +149,7 @@ class ProbeRun:
     def _session(self, setup: Setup) -> Iterator[Session]:
         """A trial gets a MIOpen database of its own, so that it leaves no trace in the user's."""
         with (
-            tempfile.TemporaryDirectory(prefix="xcompat-", ignore_cleanup_errors=True) as scratch,
+            scratch_folder() as scratch,
             self._worker(setup.plus(Setup({"MIOPEN_USER_DB_PATH": scratch}))) as worker,
         ):
             yield Session(worker, self._device)

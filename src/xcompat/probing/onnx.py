@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from xcompat.detection.model import Device
 from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, OnnxRuntime, ProviderResult, Report
 from xcompat.probing.tasks import ListProviders, OnnxCase, TorchWorker
+from xcompat.process.scratch import NOWHERE, scratch_folder
 from xcompat.text import listing
 
 CPU, CUDA, ROCM = "CPUExecutionProvider", "CUDAExecutionProvider", "ROCMExecutionProvider"
@@ -42,7 +42,9 @@ def with_providers(report: Report, worker: TorchWorker, device: Device) -> Repor
     # A torch that was built for a GPU is on the CPU because the user said so, or because the GPU is unfit.
     spare_the_gpu = device.runtime == "cpu" and torch is not None and bool(torch.cuda or torch.hip)
     attempts: list[ProviderResult] = []
-    with tempfile.TemporaryDirectory(prefix="xcompat-", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
+        if scratch == NOWHERE:  # onnxruntime says which provider ran only in a file.
+            return report
         for provider in found.names:
             if provider == CPU or (provider in _OPTIONS and not spare_the_gpu):
                 attempts += _attempts(worker, provider, device, scratch)

@@ -31,8 +31,11 @@ def user_folder(kind: Literal["cache", "config"]) -> Path:
     return Path(find("xcompat", appauthor=False))
 
 
-def _open_to_others(status: os.stat_result) -> bool:
-    if status.st_uid != os.getuid() or status.st_mode & 0o002:
+def _is_open_to_others(path: Path) -> bool:
+    if sys.platform == "win32":  # Its folders have access lists, which these numbers do not reflect.
+        return False
+    status = path.stat()
+    if {status.st_uid, path.lstat().st_uid} != {os.getuid()} or status.st_mode & 0o002:
         return True
     if status.st_mode & 0o020 and status.st_uid:  # Many systems give each user a group of their own.
         import grp
@@ -51,11 +54,11 @@ def _is_refused(root: Path) -> bool:
     """A plan names libraries to load, so whoever can write to the cache can run code in the app."""
     with contextlib.suppress(OSError):
         inside = root.glob("*/") if root.stat().st_mode & 0o011 else ()
-        for path in () if sys.platform == "win32" else (root, *filter(os.path.isdir, inside)):
-            if _open_to_others(path.stat()) or path.lstat().st_uid != os.getuid():
+        for path in (root, *filter(os.path.isdir, inside)):
+            if _is_open_to_others(path):
                 _say_once(
                     f"not using the cache {root}, because another user owns or may write to {path}. "
-                    "If it is yours, run `chmod -R go-w` on it; else set XCOMPAT_CACHE_DIR to a folder of your own."
+                    "Set XCOMPAT_CACHE_DIR to a folder that only you may write to."
                 )
                 return True
     return False
@@ -121,8 +124,8 @@ def files(folder: str, prefix: str = "") -> list[Path]:
     return found
 
 
-def remove(folder: str, name: str) -> None:
-    for root in cache_dirs():
+def remove(folder: str, name: str, but_in: Path | None = None) -> None:
+    for root in set(cache_dirs()) - {but_in}:
         with contextlib.suppress(OSError):
             (root / folder / name).unlink()
 
@@ -138,10 +141,7 @@ def store(folder: str, name: str, value: Any, keep: int = 0) -> bool:
         write_atomically(place / name, json.dumps(redacted(value), separators=(",", ":")))
     except OSError:
         return False
-    for root in cache_dirs():
-        if root != place.parent:
-            with contextlib.suppress(OSError):
-                (root / folder / name).unlink()
+    remove(folder, name, but_in=place.parent)
     with contextlib.suppress(OSError):
         for old in sorted(place.glob("*.json"), key=os.path.getmtime)[:-keep] if keep else ():
             old.unlink()

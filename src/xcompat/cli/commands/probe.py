@@ -5,7 +5,7 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import AppOption, JsonOption, SettingsOption, absolute, console, print_json
+from xcompat.cli.console import AppOption, JsonOption, SettingsOption, console, print_json, settings_path
 from xcompat.errors import UsageError, XcompatError
 from xcompat.text import say
 from xcompat.variables import is_disabled
@@ -49,7 +49,14 @@ def probe(
     try:
         with showing_progress() as progress:
             found = run_job(
-                interpreter, assess, absolute(settings), device, full, refresh, timeout, progress=progress
+                interpreter,
+                assess,
+                settings_path(settings, app),
+                device,
+                full,
+                refresh,
+                timeout,
+                progress=progress,
             )
     except XcompatError as error:
         if as_json and not isinstance(error, UsageError):

@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import AppOption, JsonOption, SettingsOption, absolute, exit_if_disabled
+from xcompat.cli.console import AppOption, JsonOption, SettingsOption, exit_if_disabled, settings_path
 from xcompat.errors import UsageError
 from xcompat.text import say
 
@@ -58,7 +58,7 @@ def report(
                 sources.from_file(files[0])
                 if files
                 else sources.from_probe(
-                    run_job(interpreter_of(app), assess, absolute(settings), progress=progress)
+                    run_job(interpreter_of(app), assess, settings_path(settings, app), progress=progress)
                 )
             )
         text = writing.rendered(form, document(found), document_json(found))
