@@ -258,7 +258,11 @@ def test_a_call_that_fails_only_at_the_apps_size_is_learned_and_forgotten(tmp_pa
     """
     harmless, fatal = script(learn, env=environment).splitlines()
     assert "works alone on oneDNN" in harmless and "oneDNN crashes" in fatal
-    forget = "from xcompat import configure, learning; print(len(replay.forget()), configure().decisions)"
+    forget = """
+        from xcompat import configure
+        from xcompat.learning import replay
+        print(len(replay.forget()), configure().decisions)
+    """
     app = protected(environment)
     assert app["error"] < RIGHT and "learned route" in app["policy"]
     assert script(forget, env=environment) == "1 ()"
