@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -49,19 +48,9 @@ class Call:
 
     def size_class(self) -> str:
         """The same for calls of this op that are alike enough to share a fastest route."""
-        if self.op.startswith("sdpa"):
-            query, keys = self.tensors["query"].shape, self.tensors["key"].shape[-2]
-            kind = "masked" if "attn_mask" in self.tensors else "unmasked"
-            return f"{kind}, head {query[-1]}, {_length_class(query[-2])} x {_length_class(keys)}"
-        size = f"size 4^{max(math.prod(next(iter(self.tensors.values())).shape), 1).bit_length() // 2}"
-        if not self.op.startswith("conv"):
-            return size
-        out_channels, in_channels, *kernel = self.tensors["weight"].shape
-        steps = [math.prod(self.options[name]) for name in ("stride", "dilation")]
-        return (
-            f"{in_channels} x {out_channels} channels, kernel {'x'.join(map(str, kernel))}, "
-            f"stride {steps[0]}, dilation {steps[1]}, groups {self.options['groups']}, {size}"
-        )
+        from xcompat.ops import family_of
+
+        return family_of(self.op).size_class(self)
 
     def sizes(self) -> str:
         """The main shapes, and the steps of a convolution that are not 1."""
@@ -73,10 +62,6 @@ class Call:
 
     def describe(self) -> str:
         return f"{self.op} in {self.dtype} on {self.device} ({self.sizes()})"
-
-
-def _length_class(length: int) -> str:
-    return next((f"up to {limit}" for limit in (512, 2048, 8192) if length <= limit), "over 8192")
 
 
 class Observer(Protocol):

@@ -12,8 +12,7 @@ from xcompat.diagnosis.advice import fix_for
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Symptom, knowledge
 from xcompat.diagnosis.phrases import literals
-from xcompat.ops import OPS
-from xcompat.policy.quirks import quirks
+from xcompat.ops import OPS, QUIRKS
 from xcompat.probing.repairs import candidates
 
 KNOWN = knowledge()
@@ -44,7 +43,7 @@ def test_shared_ids_take_their_words_from_the_fixes():
 
 
 def test_a_cause_is_called_handled_only_if_a_guard_a_repair_or_a_route_stands_behind_it():
-    remedies = {each.id for each in (*quirks(), *candidates())}
+    remedies = {each.id for each in (*QUIRKS, *candidates())}
     findings = {finding for each in candidates() for finding in each.findings}
     # Repairs under other names: hipblaslt-off, miopen-fast-find, aotriton-experimental.
     others = {"hipblaslt-files-missing", "miopen-search-reset", "aotriton-off-out-of-memory"}

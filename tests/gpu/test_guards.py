@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import xcompat
-from xcompat.policy.quirks import quirks
+from xcompat.ops import QUIRKS
+from xcompat.policy.quirks import concerns
 from xcompat.policy.tasks import Install
-from xcompat.probing.cases.witnesses import WITNESSES, slack_for
 from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 
 pytestmark = pytest.mark.gpu
@@ -26,15 +26,14 @@ def test_every_witness_is_right_on_every_backend():
     statuses = {}
     with TorchWorker(report.setup, 120) as worker:
         worker.use(device, [Install(xcompat.decide(report))])
-        for quirk in filter(lambda each: each.concerns(device), quirks()):
-            for number, call in enumerate(WITNESSES[quirk.id]()):
+        for quirk in filter(lambda each: concerns(each, device), QUIRKS):
+            for number, call in enumerate(quirk.witnesses()):
                 for route in quirk.routes:
                     case = Case(
                         replace(call, device="cuda:0"),
                         AS_THE_APP,
                         within=route,
                         runs=1,
-                        slack=slack_for(call),
                     )
                     statuses[quirk.id, number, route] = worker.run(case)
     assert {

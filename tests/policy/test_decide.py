@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from support.reports import CPU, NVIDIA, RADEON, report, results
 
 from xcompat import decide
-from xcompat.ops import DTYPES, OPS, ROUTE_WORDS
+from xcompat.ops import DTYPES, OPS
 from xcompat.pipeline.assessment import Assessment
 from xcompat.policy import decide as deciding
 from xcompat.policy import wording
 from xcompat.policy.model import Decision, Policy
-from xcompat.policy.quirks import Quirk
+from xcompat.policy.quirks import Quirk, deserves_a_look
 from xcompat.policy.settings import from_arguments
 from xcompat.probing.results import (
     BROKEN,
@@ -188,7 +188,7 @@ def test_a_late_or_refused_repair_gives_way_to_a_route():
 
 
 QUIRK = Quirk(
-    "attention-empty", "it fails", ("cuda",), ("flash",), "2.11", "synthetic", "2.5", "2.14", "sm_9"
+    "attention-empty", "it fails", ("cuda",), ("flash",), "synthetic", list, "2.5", "2.11", "2.14", "sm_9"
 )
 
 
@@ -211,7 +211,7 @@ QUIRK = Quirk(
 def test_a_guard_follows_the_version_then_the_witness_then_the_user(
     monkeypatch, torch, device, witness, choice, active
 ):
-    monkeypatch.setattr(deciding, "quirks", lambda: (QUIRK,))
+    monkeypatch.setattr(deciding, "QUIRKS", (QUIRK,))
     found = report(
         None, (device,), torch, witnesses=(Witness(QUIRK.id, "cuda:0", witness),) if witness else ()
     )
@@ -220,12 +220,12 @@ def test_a_guard_follows_the_version_then_the_witness_then_the_user(
 
 
 def test_only_a_safe_witness_is_called_and_only_on_a_newer_torch():
-    assert [QUIRK.deserves_a_look(version) for version in ("2.11.0", "2.12.0", "2.14.0")] == [
+    assert [deserves_a_look(QUIRK, version) for version in ("2.11.0", "2.12.0", "2.14.0")] == [
         False,
         True,
         False,
     ]
-    assert not replace(QUIRK, unsafe=True).deserves_a_look("2.12.0")
+    assert not deserves_a_look(QUIRK._replace(unsafe=True), "2.12.0")
 
 
 def test_the_census_explains_a_fault_and_is_silent_without_one():
@@ -241,7 +241,8 @@ def test_stored_words_cannot_steer_a_terminal():
     assert "bad" in str(policy) and all(line.isprintable() for line in str(policy).split("\n"))
 
 
-_PATTERNS = st.tuples(*(st.sampled_from(["*", *words]) for words in (OPS, ROUTE_WORDS, DTYPES))).map(" ".join)
+_ROUTES = ["onednn", "miopen", *dict.fromkeys(route.name for op in OPS.values() for route in op.routes)]
+_PATTERNS = st.tuples(*(st.sampled_from(["*", *words]) for words in (OPS, _ROUTES, DTYPES))).map(" ".join)
 
 
 @settings(max_examples=40)
@@ -259,3 +260,16 @@ def test_no_policy_leads_to_a_broken_route_and_all_survive_json(statuses, device
         assert {status[each.device, each.op, each.dtype, route] for route in each.avoid} <= BROKEN | {"slow"}
     for kind, value in ((Report, found), (Policy, policy)):
         assert from_json(kind, json.loads(json.dumps(to_json(value)))) == value
+
+
+@pytest.mark.parametrize(
+    ("statuses", "flag"),
+    [
+        ({"sdpa* flash": "error", "sdpa* math": "wrong"}, "sdpa.flash"),
+        ({"* cudnn": "error", "conv2d native": "wrong"}, "cudnn.enabled"),
+    ],
+)
+def test_no_flag_sends_a_call_from_an_error_to_wrong_values(statuses, flag):
+    only_the_error = dict([next(iter(statuses.items()))])
+    assert flag in {each.name for each in decide(report(only_the_error)).flags}
+    assert flag not in {each.name for each in decide(report(statuses)).flags}

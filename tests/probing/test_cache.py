@@ -83,7 +83,7 @@ def test_another_driver_or_card_changes_the_key(monkeypatch, reading, value):
     assert reports.stack_key() != before
 
 
-@pytest.mark.parametrize("name", ["PROBE_VERSION", "__version__"])
+@pytest.mark.parametrize("name", ["__version__"])
 def test_another_version_of_the_probe_probes_again(monkeypatch, probes, name):
     xcompat.probe()
     monkeypatch.setattr(reports, name, "another")

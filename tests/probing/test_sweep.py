@@ -69,6 +69,18 @@ def test_a_fault_in_one_dtype_or_dimension_condemns_nothing_else(limit):
     assert having("crash", found) == {key for key in found if key[2] == "cudnn" and limit in key}
 
 
+def test_a_flaky_kernel_is_avoided_by_the_ops_that_passed_by_luck():
+    class Flaky(Scripted):
+        def run(self, task, timeout=None):
+            reply = super().run(task)
+            strikes = getattr(task, "route", None) == "cudnn" and (task.call.op == "conv1d" or task.runs > 10)
+            return task.failed(WRONG) if strikes else reply
+
+    found, _ = sweep(Flaky(lambda *_: None))
+    assert having("wrong", found) == {(op, dtype, "cudnn") for op in CONV for dtype in DTYPES}
+    assert found["conv3d", "float32", "conv2d_slices"].status == "unsupported"
+
+
 def test_a_dtype_that_the_library_lacks_is_not_said_to_crash():
     found, _ = sweep(
         lambda op, dtype, route: (

@@ -13,9 +13,8 @@ from support.faults import broken as broken_stack
 from support.scripts import outcomes
 
 from xcompat.detection.model import Device
-from xcompat.ops import DTYPES, OPS, routes_of
+from xcompat.ops import DTYPES, OPS, cases_for, routes_of
 from xcompat.probing import slowness
-from xcompat.probing.cases import cases_for
 from xcompat.probing.results import Reading, Report, Result
 from xcompat.probing.tasks import Timing
 from xcompat.probing.worker.prepared_call import PreparedCall
@@ -42,7 +41,7 @@ def script(op, status, route=None, dtype="float32", device=CPU, **fields):
 
 def is_offered(call, route):
     trial = PreparedCall(call)
-    return trial.operation.offers(route, trial.args)
+    return not trial.objections(route, trial.args, trial.operation.taken(trial.args))
 
 
 @pytest.fixture
@@ -57,7 +56,7 @@ def restored_flags(monkeypatch):
 def test_every_script_passes_on_a_healthy_cpu(op, capsys, restored_flags):
     ran = 0
     for dtype in ("float32", "bfloat16"):
-        for name, call in cases_for(op, dtype, CPU).items():
+        for name, call in cases_for(op, dtype).items():
             for route in own_routes(op):
                 torch.backends.mkldnn.enabled = True
                 if is_offered(call, route):
@@ -75,7 +74,7 @@ def test_every_script_passes_on_a_healthy_cpu(op, capsys, restored_flags):
 @pytest.mark.parametrize("op", OPS)
 def test_every_gpu_script_is_standalone(op):
     for dtype in DTYPES:
-        for name in cases_for(op, dtype, GPU):
+        for name in cases_for(op, dtype, GPU.id):
             for status in ("crash", "wrong", "hang", "slow"):
                 text = script(op, status, dtype=dtype, device=GPU, case=name)
                 compile(text, name, "exec")
@@ -108,9 +107,11 @@ KERNELS = {
 
 
 def kernel_of(op):
-    return KERNELS.get(
-        OPS[op].kind, "aten::convolution_backward" if op.startswith("conv") else "aten::_fft_c2c"
+    """None for nms, and for a family whose own test breaks its kernel."""
+    backward = {"stft_backward": "aten::_fft_c2c"}.get(
+        op, "aten::convolution_backward" if "conv" in op else None
     )
+    return KERNELS.get(OPS[op].kind, backward)
 
 
 @forks
@@ -118,7 +119,7 @@ def kernel_of(op):
 @pytest.mark.parametrize("backward", [False, True])
 def test_every_op_fails_where_its_kernel_is_wrong(tmp_path, backward):
     """Only backward kernels are broken for the backward ops, so it is their gradients that are judged."""
-    ops = [op for op in OPS if op != "nms" and ("backward" in op) == backward]
+    ops = [op for op in OPS if kernel_of(op) and ("backward" in op) == backward]
     faults = [
         Fault(name, "wrong", "complex64" if "c2c" in name else None) for name in set(map(kernel_of, ops))
     ]

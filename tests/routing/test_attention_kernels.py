@@ -11,13 +11,12 @@ from support.operands import materialised
 from support.policies import installed, randn, rerouted
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from xcompat.ops import private
+from xcompat.ops import FAMILIES, QUIRKS, private
 from xcompat.ops.attention import kernels
 from xcompat.ops.attention.guards import GUARDS
 from xcompat.ops.attention.kernels import Attention
-from xcompat.probing.cases.witnesses import WITNESSES
-from xcompat.probing.worker.references import right_answer
-from xcompat.routing.ops import FAMILIES, operation_for
+from xcompat.ops.operation import operation_for, operation_types
+from xcompat.probing.worker.prepared_call import right_answer
 from xcompat.search import attention as drawn
 
 OPERATION = operation_for("aten::scaled_dot_product_attention", "cpu")
@@ -75,7 +74,7 @@ def test_gradients_without_autograd(call, scores):
 @pytest.mark.skipif(not private.CAN_WRAP_KERNELS, reason="older CPU kernels give NaN for hidden rows")
 @given(attentions())
 def test_forced_fused_backend(call):
-    assume(OPERATION.accepts("flash", call) and call.scaling > 0)
+    assume(not OPERATION.objections("flash", call, "math") and call.scaling > 0)
     assert_same_with_gradients(kernels.on_fused_backend("flash", call), call)
 
 
@@ -121,6 +120,7 @@ def test_a_wide_mask_keeps_its_small_differences_in_half_precision():
     assert kernels.additive(mask, torch.float16).tolist() == [[-0.5, 0.0, -math.inf], [-math.inf] * 3]
 
 
+WITNESSES = {quirk.id: quirk.witnesses for quirk in QUIRKS}
 SMALL_WITNESSES = [
     name
     for name, calls in WITNESSES.items()
@@ -130,7 +130,13 @@ SMALL_WITNESSES = [
 
 @pytest.mark.parametrize("quirk", SMALL_WITNESSES)
 def test_each_guard_catches_its_witnesses(quirk):
-    guards = [guard for family in FAMILIES for guard in family.guards if guard.id == quirk]
+    guards = [
+        guard
+        for family in FAMILIES
+        for kind in operation_types(family)
+        for guard in kind.guards
+        if guard.id == quirk
+    ]
     for call in WITNESSES[quirk]():
         assert guards[-1].applies(materialised(call))
 
@@ -181,8 +187,8 @@ def test_lanes_give_the_dispatchers_bits_at_the_first_call_and_later(source, see
     args = materialised(call)
     decisions = [rerouted(op, "math", "flash", "chunked", source=source) for op in OPERATION.ops if source]
     outputs = []
-    for light in (False, True):
-        with installed(*decisions, light=light, guards=[guard.id for guard in GUARDS]):
+    for fast in (False, True):
+        with installed(*decisions, fast=fast, guards=[guard.id for guard in GUARDS]):
             outputs += [
                 OPERATION.apply(torch.nn.functional.scaled_dot_product_attention, args) for _ in range(2)
             ]

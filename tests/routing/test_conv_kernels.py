@@ -9,12 +9,12 @@ from torch._subclasses import FakeTensorMode
 
 from xcompat.ops.convolution import kernels
 from xcompat.ops.convolution.as_matmul import conv_as_matmul
+from xcompat.ops.convolution.backward import Gradients
 from xcompat.ops.convolution.kernels import Conv
-from xcompat.ops.convolution.operation import Gradients
 from xcompat.ops.convolution.phases import transposed_as_forward
 from xcompat.ops.convolution.tiles import in_tiles
-from xcompat.probing.worker.references import right_answer
-from xcompat.routing.ops import operation_for
+from xcompat.ops.operation import operation_for
+from xcompat.probing.worker.prepared_call import right_answer
 
 
 def stock(conv):
@@ -95,8 +95,8 @@ def test_gradients(conv, budget, route):
     expected = right_answer(operation, args)
     data, weight = operation.parts(args)
     parts = [
-        operation.run_within(budget, route, data, "onednn"),
-        operation.run_within(budget, "matmul", weight, "onednn"),
+        operation.run(route, data, "onednn", budget),
+        operation.run("matmul", weight, "onednn", budget),
     ]
     torch.testing.assert_close(list(operation.join(parts)), expected)
 

@@ -10,19 +10,19 @@ from support.policies import installed, needs_wrapping, randn, rerouted, spied
 from torch import nn
 
 from xcompat.ops import private
-from xcompat.ops.convolution import operation as convolution
+from xcompat.ops.convolution import routes as convolution
 from xcompat.ops.norms import operation as norms
 
 pytestmark = needs_wrapping
-both_ways = pytest.mark.parametrize("light", [False, True], ids=["dispatcher", "lanes"])
+both_ways = pytest.mark.parametrize("fast", [False, True], ids=["dispatcher", "lanes"])
 IMAGE, WEIGHT = randn(2, 4, 32, 32), randn(16, 4, 3, 3)
 
 
 @both_ways
-def test_a_call_under_autocast_does_not_vouch_for_a_float32_mask(light):
+def test_a_call_under_autocast_does_not_vouch_for_a_float32_mask(fast):
     query, masks = randn(1, 2, 4, 8, dtype=torch.bfloat16), []
     remove = private.override(FLASH, "cpu", lambda q, *_, attn_mask, **__: masks.append(attn_mask) or (q, q))
-    with installed(light=light, guards=["attention-mask-dtype"]):
+    with installed(fast=fast, guards=["attention-mask-dtype"]):
         for autocast in (True, True, False):
             with torch.autocast("cpu", enabled=autocast):
                 F.scaled_dot_product_attention(query, query, query, randn(4, 4))
@@ -31,9 +31,9 @@ def test_a_call_under_autocast_does_not_vouch_for_a_float32_mask(light):
 
 
 @both_ways
-def test_a_call_without_gradients_does_not_vouch_for_one_with_them(light):
+def test_a_call_without_gradients_does_not_vouch_for_one_with_them(fast):
     query = randn(1, 2, 64, 8, grad=True)
-    with spied(FLASH) as seen, installed(light=light, guards=["attention-padded-keys"]):
+    with spied(FLASH) as seen, installed(fast=fast, guards=["attention-padded-keys"]):
         for mode in (torch.no_grad, torch.enable_grad):
             with mode():
                 F.scaled_dot_product_attention(query, query, query)
@@ -43,9 +43,9 @@ def test_a_call_without_gradients_does_not_vouch_for_one_with_them(light):
 @both_ways
 @pytest.mark.parametrize("stride", [int, lambda step: (step, step), lambda step: [step, step]])
 @pytest.mark.parametrize("by_name", [False, True])
-def test_a_strided_convolution_does_not_vouch_for_a_larger_result(monkeypatch, light, stride, by_name):
+def test_a_strided_convolution_does_not_vouch_for_a_larger_result(monkeypatch, fast, stride, by_name):
     monkeypatch.setattr(convolution, "INDEX_LIMIT", 10000)
-    with spied(CONV) as seen, installed(light=light, guards=["conv-sample-limit"]):
+    with spied(CONV) as seen, installed(fast=fast, guards=["conv-sample-limit"]):
         for step in (2, 1):
             seen.clear()
             F.conv2d(IMAGE, WEIGHT, stride=stride(step)) if by_name else F.conv2d(
@@ -55,9 +55,9 @@ def test_a_strided_convolution_does_not_vouch_for_a_larger_result(monkeypatch, l
 
 
 @both_ways
-def test_one_dtype_does_not_vouch_for_another(light):
+def test_one_dtype_does_not_vouch_for_another(fast):
     tuned = rerouted("conv2d", "onednn", "matmul", dtypes=["float32"], source="tuned")
-    with spied(CONV) as seen, installed(tuned, light=light):
+    with spied(CONV) as seen, installed(tuned, fast=fast):
         F.conv2d(IMAGE.bfloat16(), WEIGHT.bfloat16())
         F.conv2d(IMAGE, WEIGHT)
     assert torch.float32 not in [each.dtype for each in seen]
@@ -104,8 +104,8 @@ def test_a_valid_call_does_not_vouch_for_an_invalid_one(monkeypatch):
 
 
 @both_ways
-def test_a_held_flag_comes_back_at_a_shape_seen_before(monkeypatch, light):
-    with installed(light=light, keep_library_on=True):
+def test_a_held_flag_comes_back_at_a_shape_seen_before(monkeypatch, fast):
+    with installed(fast=fast, keep_library_on=True):
         F.conv2d(IMAGE, WEIGHT)
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
         with spied(CONV) as seen:

@@ -16,7 +16,7 @@ from torch.utils import checkpoint
 from xcompat import XcompatWarning
 from xcompat.calls import Watch
 from xcompat.ops import private
-from xcompat.ops.convolution import operation as convolution
+from xcompat.ops.convolution import routes as convolution
 from xcompat.policy.model import Flag
 from xcompat.routing.router import Router
 
@@ -54,7 +54,7 @@ def test_healthy_calls_keep_their_bits_and_meet_the_router_once(autocast, routed
     model, image = Model(), randn(2, 4, 8, 8)
     with torch.autocast("cpu", enabled=autocast):
         expected = model(image)
-        with installed(light=True, guards=GUARDS):
+        with installed(fast=True, guards=GUARDS):
             for _ in range(3):
                 torch.testing.assert_close(model(image), expected, atol=0, rtol=0)
     # The CPU's autocast does not reach the level of a convolution's lane.
@@ -77,7 +77,7 @@ def test_a_harmless_call_does_not_vouch_for_a_misaligned_one(compiled):
     flat = randn(65)
     expected = misaligned(flat)
     torch.compiler.reset()
-    with spied(FLASH) as seen, installed(light=True, guards=GUARDS):
+    with spied(FLASH) as seen, installed(fast=True, guards=GUARDS):
         F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3)
         found = (torch.compile(misaligned, backend="aot_eager", fullgraph=True) if compiled else misaligned)(
             flat
@@ -92,7 +92,7 @@ def test_multihead_attention_is_guarded():
     remove = private.override(
         FLASH, "cpu", lambda query, *_, attn_mask, **__: masks.append(attn_mask) or (query, query)
     )
-    with installed(light=True, guards=GUARDS):
+    with installed(fast=True, guards=GUARDS):
         layer(tokens, tokens, tokens, attn_mask=randn(5, 5), need_weights=False)
     remove()
     assert [mask.dtype for mask in masks] == [torch.bfloat16]
@@ -105,7 +105,7 @@ def test_a_refusal_is_recovered(function, calls_before):
     expected = model(image)
     with (
         spied(function, lambda *_: refusing and RuntimeError("miopenStatusUnknownError")),
-        installed(light=True),
+        installed(fast=True),
     ):
         for _ in range(calls_before):
             model(image)
@@ -125,7 +125,7 @@ def test_routes_hold_at_every_call(source):
     with (
         spied(CONV) as convolutions,
         spied(FLASH) as attentions,
-        installed(*decisions, light=True),
+        installed(*decisions, fast=True),
         torch.no_grad(),
     ):
         for _ in range(3):
@@ -140,7 +140,7 @@ def test_attention_stays_off_a_backend_that_the_app_switches_back_on(masked):
     flags = (Flag("sdpa.flash", False, "synthetic"),)
     with (
         spied(FLASH) as seen,
-        installed(rerouted("sdpa", "flash", "chunked", "math"), flags=flags, light=True),
+        installed(rerouted("sdpa", "flash", "chunked", "math"), flags=flags, fast=True),
     ):
         for _ in range(3):
             torch.testing.assert_close(F.scaled_dot_product_attention(*operands), expected)
@@ -152,7 +152,7 @@ def test_attention_stays_off_a_backend_that_the_app_switches_back_on(masked):
 
 def test_a_lane_follows_the_apps_choice_of_backend():
     operands = [randn(1, 2, 4, 8)] * 3
-    with spied(FLASH) as seen, installed(light=True):
+    with spied(FLASH) as seen, installed(fast=True):
         for backend, calls in (("FLASH_ATTENTION", 3), ("MATH", 3), ("FLASH_ATTENTION", 6)):
             with attention.sdpa_kernel(getattr(attention.SDPBackend, backend)):
                 for _ in range(3):
@@ -173,7 +173,7 @@ def test_attention_is_guarded_by_any_name(attend):
             "def f(q, k, v):\n  return torch.ops.aten.scaled_dot_product_attention(q, k, v)\n"
         ).f
     )
-    with spied(FLASH) as seen, installed(light=True, guards=GUARDS):
+    with spied(FLASH) as seen, installed(fast=True, guards=GUARDS):
         attend(*[randn(65)[1:].view(1, 2, 4, 8)] * 3)
     assert [each.data_ptr() % 16 for each in seen] == [0]
 
@@ -192,7 +192,7 @@ def test_a_convolution_is_recovered_by_any_name(convolve):
     expected = convolve(*operands)
     with (
         spied(CONV, lambda *_: RuntimeError("miopenStatusUnknownError")),
-        installed(light=True),
+        installed(fast=True),
         pytest.warns(XcompatWarning, match="refused"),
     ):
         torch.testing.assert_close(convolve(*operands), expected)
@@ -218,7 +218,7 @@ def test_a_lane_passes_the_flags_that_torch_would(holder, name, value, request):
     setattr(getattr(cudnn, holder, cudnn), name, value)
     with spied("aten::_convolution", lambda *args: heard.append(args[9:])):
         F.conv2d(*operands)
-        with installed(light=True):
+        with installed(fast=True):
             for _ in range(2):
                 F.conv2d(*operands)
     assert heard == heard[:1] * 3
@@ -258,7 +258,7 @@ def test_a_lane_gives_stocks_bits_strides_and_gradients(call, dtype, autocast):
         return output, *torch.autograd.grad(output.abs().sum(), leaf)
 
     expected = outcome()
-    with installed(light=True):
+    with installed(fast=True):
         for _ in range(3):
             torch.testing.assert_close(outcome(), expected, atol=0, rtol=0, check_stride=True)
 
@@ -270,7 +270,7 @@ def test_a_huge_convolution_is_tiled(monkeypatch):
     with (
         spied(CONV) as tiles,
         spied("aten::_slow_conv2d_forward") as small_tiles,
-        installed(light=True, guards=GUARDS),
+        installed(fast=True, guards=GUARDS),
     ):
         torch.testing.assert_close(F.conv2d(input=image, weight=weight), expected)
     assert max(each.numel() for each in tiles + small_tiles) < image.numel() / 4
@@ -293,12 +293,12 @@ def test_torchs_tools_still_work(prepare):
     model, image = Model(), randn(2, 4, 8, 8)
     expected = model(image)
     torch.compiler.reset()
-    with installed(light=True, guards=GUARDS):
+    with installed(fast=True, guards=GUARDS):
         torch.testing.assert_close(prepare(model)(image), expected)
 
 
 def test_a_subclass_finds_the_function_by_identity_and_in_tables():
-    with installed(light=True):
+    with installed(fast=True):
         table = {F.conv2d: "in the table"}
 
         class Quantized(torch.Tensor):
@@ -310,7 +310,7 @@ def test_a_subclass_finds_the_function_by_identity_and_in_tables():
 
 
 def test_a_stand_in_can_be_copied_and_pickled():
-    with installed(light=True):
+    with installed(fast=True):
         assert F.conv2d is not ORIGINALS[0]
         assert pickle.loads(pickle.dumps(F.conv2d)) is copy.deepcopy(F.conv2d) is F.conv2d
 
@@ -320,7 +320,7 @@ def test_an_apps_own_replacement_is_left_alone(monkeypatch):
         return ORIGINALS[2](*args)
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", theirs)
-    with installed(light=True):
+    with installed(fast=True):
         assert F.scaled_dot_product_attention is theirs
 
 
@@ -333,10 +333,10 @@ def test_the_journal_hears_the_same_calls_as_from_the_dispatcher(autocast):
         def end(self, call):
             self.append("end")
 
-    def heard(light):
+    def heard(fast):
         journal, model = Journal(), Model()
         with (
-            installed(light=light, watch=Watch(journal)),
+            installed(fast=fast, watch=Watch(journal)),
             torch.autocast("cpu", enabled=autocast),
             torch.no_grad(),
         ):
@@ -365,7 +365,7 @@ def test_the_journal_hears_the_same_calls_as_from_the_dispatcher(autocast):
 def test_an_invalid_call_raises_torchs_own_kind_of_error(call):
     with pytest.raises((TypeError, RuntimeError)) as expected:
         call()
-    with installed(light=True, guards=GUARDS):
+    with installed(fast=True, guards=GUARDS):
         F.conv2d(randn(2, 4, 8, 8), randn(4, 4, 3, 3))
         F.scaled_dot_product_attention(*[randn(1, 2, 4, 8)] * 3)
         with pytest.raises(expected.type) as found:
@@ -380,7 +380,7 @@ def test_a_trace_records_the_ops_that_it_would_without_xcompat():
         return [node.kind() for node in graph.nodes() if "conv" in node.kind() or "attention" in node.kind()]
 
     expected = recorded()
-    with installed(light=True, guards=GUARDS):
+    with installed(fast=True, guards=GUARDS):
         assert recorded() == recorded() == expected
 
 
@@ -399,7 +399,7 @@ def test_checkpointing_recomputes_what_it_ran(selective, decisions):
         return torch.autograd.grad(output.sum(), image)
 
     expected = gradient()
-    with installed(*decisions, light=True):
+    with installed(*decisions, fast=True):
         for _ in range(2):
             torch.testing.assert_close(gradient(), expected)
 
@@ -411,14 +411,14 @@ def test_an_empty_call_stays_off_the_backend():
             F.scaled_dot_product_attention(*operands)
         except ZeroDivisionError:
             pytest.skip("this torch needs the guard for empty calls")
-        with installed(light=True):
+        with installed(fast=True):
             for _ in range(3):
                 assert F.scaled_dot_product_attention(*operands).shape == (1, 0, 4, 8)
 
 
 def test_a_bias_or_another_layout_makes_a_new_call(routed):
     image, weight = randn(2, 4, 8, 8), randn(4, 4, 3, 3)
-    with installed(light=True):
+    with installed(fast=True):
         for _ in range(2):
             F.conv2d(image, weight)
             F.conv2d(image, weight, randn(4))
@@ -445,14 +445,14 @@ def test_a_valid_size_does_not_vouch_for_an_equal_one_of_another_type(
             return str(error)
 
     expected = [outcome(size) for size in (1, equal_to_one)]
-    with installed(light=True):
+    with installed(fast=True):
         assert [outcome(size) for size in (1, equal_to_one)] == expected
 
 
 @pytest.mark.parametrize("wrapped", [lambda size: size, lambda size: (size, size)], ids=["bare", "pair"])
 def test_a_numpy_size_does_not_vouch_for_one_with_the_same_bytes(wrapped):
     image, weight = randn(1, 1, 8, 8), randn(1, 1, 3, 3)
-    with installed(light=True):
+    with installed(fast=True):
         for valid, invalid in [(numpy.int64(0), numpy.float64(0)), (numpy.uint8(255), numpy.int8(-1))]:
             assert F.conv2d(image, weight, padding=wrapped(valid)).shape[-1] == 6 + 2 * int(valid)
             with pytest.raises((TypeError, RuntimeError), match="padding"):
@@ -461,7 +461,7 @@ def test_a_numpy_size_does_not_vouch_for_one_with_the_same_bytes(wrapped):
 
 def test_a_list_of_sizes_has_a_lane_and_is_read_each_time(routed):
     stride = [1, 1]
-    with installed(light=True):
+    with installed(fast=True):
         for step, size in [(1, 6), (2, 3)] * 2:
             stride[1] = step
             assert F.conv2d(randn(1, 1, 8, 8), randn(1, 1, 3, 3), stride=stride).shape[-1] == size
@@ -470,7 +470,7 @@ def test_a_list_of_sizes_has_a_lane_and_is_read_each_time(routed):
 
 def test_a_stride_in_a_tensor_is_read_each_time():
     stride = torch.tensor(1)
-    with installed(light=True):
+    with installed(fast=True):
         for size in (6, 3, 2):
             assert F.conv2d(randn(1, 1, 8, 8), randn(1, 1, 3, 3), None, stride).shape[-1] == size
             stride += 1

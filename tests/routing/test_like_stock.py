@@ -11,11 +11,11 @@ from support.policies import installed, needs_wrapping, randn, rerouted, spied
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from xcompat.policy.quirks import quirks
+from xcompat.ops import QUIRKS
 
 pytestmark = needs_wrapping
 backends = pytest.importorskip("torch.nn.attention")
-GUARDS = [quirk.id for quirk in quirks()]
+GUARDS = [quirk.id for quirk in QUIRKS]
 NO_FLASH = [rerouted(op, "flash", "chunked", "math") for op in ("sdpa", "sdpa_backward")]
 
 
@@ -23,11 +23,11 @@ def attend(tokens):
     return F.scaled_dot_product_attention(tokens, tokens, tokens)
 
 
-@pytest.mark.parametrize("light", [False, True])
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("shape", [(70000, 2, 8), (70000, 1, 2, 8), (1, 70000, 2, 8), (70000, 1, 1, 2, 8)])
-def test_many_samples_in_any_rank(light, shape):
+def test_many_samples_in_any_rank(fast, shape):
     expected = attend(randn(*shape))
-    with installed(light=light, guards=GUARDS):
+    with installed(fast=fast, guards=GUARDS):
         torch.testing.assert_close(attend(randn(*shape)), expected)
 
 
@@ -35,7 +35,7 @@ def test_many_samples_in_any_rank(light, shape):
 @pytest.mark.parametrize("decisions", [[], NO_FLASH], ids=["guarded", "rerouted"])
 def test_batched_gradients(decisions):
     expected = torch.func.jacrev(attend)(randn(1, 2, 3, 8))
-    with spied(FLASH) as seen, installed(*decisions, light=True, guards=GUARDS):
+    with spied(FLASH) as seen, installed(*decisions, fast=True, guards=GUARDS):
         torch.testing.assert_close(torch.func.jacrev(attend)(randn(1, 2, 3, 8)), expected)
     assert bool(seen) != bool(decisions)
 
@@ -60,7 +60,7 @@ def test_a_guarded_result_can_be_saved():
 
 def test_a_tuned_choice_yields_to_the_apps_block():
     tuned = rerouted("sdpa", "math", "flash", "math", source="tuned")
-    with spied(FLASH) as seen, installed(tuned, light=True), backends.sdpa_kernel(backends.SDPBackend.MATH):
+    with spied(FLASH) as seen, installed(tuned, fast=True), backends.sdpa_kernel(backends.SDPBackend.MATH):
         attend(randn(1, 2, 4, 8))
     assert seen == []
 
@@ -98,7 +98,7 @@ def test_a_function_mode_knows_the_functions():
             return function(*args, **(kwargs or {}))
 
     image, weight = randn(1, 2, 4, 8), randn(2, 2, 1, 1)
-    with installed(light=True):
+    with installed(fast=True):
         attend(F.conv2d(image, weight))
         with Mode():
             attend(F.conv2d(image, weight))
@@ -107,7 +107,7 @@ def test_a_function_mode_knows_the_functions():
 
 @pytest.mark.filterwarnings("error")
 def test_a_stand_in_does_not_bind_as_a_method():
-    with installed(light=True):
+    with installed(fast=True):
         layer = type("Layer", (), {"convolve": F.conv2d})()
         assert layer.convolve(randn(1, 2, 4, 4), randn(3, 2, 1, 1)).shape == (1, 3, 4, 4)
 
@@ -139,13 +139,13 @@ def test_a_gradient_that_is_left_undefined(call):
         backward = staticmethod(lambda _, gradient: (None, gradient))
 
     stopped, other = randn(1, 2, 4, 8, grad=True), randn(1, 2, 4, 8, grad=True)
-    with installed(light=True, guards=GUARDS):
+    with installed(fast=True, guards=GUARDS):
         Stop.apply(call(stopped), other).sum().backward()
     assert (stopped.grad, other.grad.sum()) == (None, 64)
 
 
 def test_a_call_on_another_device_is_not_cast():
-    with installed(light=True, guards=GUARDS), torch.autocast("cpu"):
+    with installed(fast=True, guards=GUARDS), torch.autocast("cpu"):
         operands = *[randn(1, 2, 4, 8)] * 3, randn(4, 4) > 0
         found = [
             F.scaled_dot_product_attention(*(each.to(where) for each in operands))

@@ -10,12 +10,10 @@ from hypothesis import strategies as st
 from support.policies import installed, needs_wrapping, randn, rerouted, spied
 from torch import nn
 
-from xcompat.ops.operation import tensors_in
+from xcompat.ops.operation import operation_for
 from xcompat.ops.rnn import operation as rnn
+from xcompat.ops.route import tensors_in
 from xcompat.ops.sampling import operation as sampling
-from xcompat.policy.quirks import quirks
-from xcompat.probing.cases.witnesses import WITNESSES
-from xcompat.routing.ops import FAMILIES, operation_for
 
 
 @st.composite
@@ -121,8 +119,3 @@ def test_the_cpu_route_gives_torchs_result(function, args):
     operation = operation_for(function, "cpu")
     parsed = operation.parse(args, {})
     torch.testing.assert_close(operation.run("cpu", parsed, "native"), operation.enter(parsed))
-
-
-def test_every_quirk_has_a_guard_and_a_witness():
-    guards = {guard.id for family in FAMILIES for guard in family.guards}
-    assert {quirk.id for quirk in quirks()} == guards == WITNESSES.keys()

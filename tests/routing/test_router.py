@@ -15,15 +15,14 @@ from torch import nn
 from torch.nn.functional import scaled_dot_product_attention as imported_earlier
 
 from xcompat.calls import Watch
-from xcompat.ops import private
+from xcompat.ops import FAMILIES, QUIRKS, private
+from xcompat.ops.operation import operation_types
 from xcompat.policy.model import Decision, Flag, Policy, Repair
-from xcompat.policy.quirks import quirks
 from xcompat.probing.setups import Setup
 from xcompat.routing.install import Installation
-from xcompat.routing.ops import FAMILIES
 from xcompat.routing.rules import Rules
 
-ALL_GUARDS = [quirk.id for quirk in quirks()]
+ALL_GUARDS = [quirk.id for quirk in QUIRKS]
 BROKEN = (
     rerouted("conv2d", "onednn", "native"),
     rerouted("conv_transpose2d", "onednn", "matmul"),
@@ -230,7 +229,12 @@ def test_an_invalid_call_raises_torchs_own_error(name):
 
 
 def test_undo_restores_the_dispatcher_and_the_flags():
-    functions = [function for family in FAMILIES for function in family.functions if private.exists(function)]
+    functions = [
+        function
+        for family in FAMILIES
+        for kind in operation_types(family)
+        for function in filter(private.exists, kind.functions)
+    ]
 
     def state():
         tables = [sorted(torch._C._dispatch_dump(function).splitlines()) for function in functions]

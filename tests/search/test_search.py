@@ -1,21 +1,23 @@
 """The differential search, on the CPU."""
 
 import json
+import math
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
+import torch
 from support.faults import CONV, Fault, broken
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.cases import with_gradients
+from xcompat.ops import DTYPES, OPS, QUIRKS, cases_for, family_of, tolerance
+from xcompat.ops.cases import repeated, with_gradients
 from xcompat.ops.convolution.cases import conv_call
-from xcompat.probing.cases.neighbours import batch_norm_call
-from xcompat.probing.cases.witnesses import WITNESSES, repeated, slack_for
+from xcompat.ops.norms import batch_norm_call
 from xcompat.probing.tasks import Case
-from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker import case
+from xcompat.probing.worker.prepared_call import PreparedCall
 from xcompat.records import from_json, to_json
 from xcompat.search.edges import with_output_gradient
 from xcompat.search.running import FAMILIES, drawn
@@ -54,16 +56,29 @@ def test_a_repeated_call_can_be_judged_wrong():
     assert case.run(Case(unbiased, "policy")).status == "ok"
 
 
-def test_zeros_never_pass_for_a_result():
-    calls = [drawn("all", 23, number).call for number in range(3000)]
-    calls += [call for witnesses in WITNESSES.values() for call in witnesses()]
-    assert max(tolerance(call) * slack_for(call) for call in calls) < 1
+def test_zeros_never_pass_for_a_result(monkeypatch):
+    """Each output and gradient in turn is replaced by zeros, in every case and every small witness."""
+    calls = [call for op in OPS if op != "nms" for call in cases_for(op, DTYPES[-1]).values()]
+    calls += [call for quirk in QUIRKS for call in quirk.witnesses() if call.repeats == 1]
+    calls = [
+        call for call in calls if 0 < max(math.prod(spec.shape) for spec in call.tensors.values()) < 1 << 19
+    ]
+    passed = []
+    for call in calls:
+        right = case._prepare(call).expected
+        for index in (index for index, each in enumerate(right) if each is not None and each.any()):
+            outputs = [*right[:index], torch.zeros_like(right[index]), *right[index + 1 :]]
+            monkeypatch.setattr(PreparedCall, "run", lambda *_, outputs=outputs: outputs)
+            if case.run(Case(call, "policy", runs=1)).status == "ok":
+                passed.append((call.describe(), index))
+    assert passed == []
+    assert any(family_of(call.op).slack(call) > 1 for call in calls)
 
 
 @pytest.mark.parametrize("number", [949, 2252], ids=["cancelling sums", "logits of -1000 from a head of 3"])
 def test_rounding_that_every_fused_backend_has_is_no_hit(number):
     call = drawn("all", 23, number).call
-    assert case.run(Case(call, "flash", slack=slack_for(call))).error < tolerance(call) * slack_for(call) / 2
+    assert case.run(Case(call, "flash")).error < tolerance(call) * family_of(call.op).slack(call) / 2
 
 
 def test_an_empty_mask_needs_no_gradient():

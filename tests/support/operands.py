@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from xcompat.ops.operation import operation_for
 from xcompat.probing.worker import operands
-from xcompat.routing.ops import operation_for
 
 
 def materialised(call, device="cpu"):

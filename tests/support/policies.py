@@ -5,9 +5,8 @@ import contextlib
 import pytest
 import torch
 
-from xcompat.ops import DTYPES, OPS, private, routes_of
+from xcompat.ops import DTYPES, OPS, QUIRKS, private, routes_of
 from xcompat.policy.model import ActiveGuard, Decision, Policy
-from xcompat.policy.quirks import quirks
 from xcompat.routing.install import Installation
 
 needs_wrapping = pytest.mark.skipif(not private.CAN_WRAP_KERNELS, reason="needs torch 2.9's get_kernel")
@@ -25,7 +24,7 @@ def cpu_policy(*decisions, guards=False, **fields):
         for dtype in DTYPES
     }
     active = tuple(
-        ActiveGuard(quirk.id, "cpu", EVERY_ROUTE, "") for quirk in quirks() if guards and quirk.id in guards
+        ActiveGuard(quirk.id, "cpu", EVERY_ROUTE, "") for quirk in QUIRKS if guards and quirk.id in guards
     )
     return Policy(
         "cpu",
@@ -37,8 +36,8 @@ def cpu_policy(*decisions, guards=False, **fields):
 
 
 @contextlib.contextmanager
-def installed(*decisions, watch=None, light=False, **fields):
-    installation = Installation(cpu_policy(*decisions, **fields), watch, light)
+def installed(*decisions, watch=None, fast=False, **fields):
+    installation = Installation(cpu_policy(*decisions, **fields), watch, fast)
     try:
         yield
     finally:

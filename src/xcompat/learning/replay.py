@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xcompat.calls import Call
 from xcompat.errors import UsageError
-from xcompat.ops import OPS, route_words, routes_of
+from xcompat.ops import OPS, family_of, route_words, routes_of
 from xcompat.pipeline.probe import probe
 from xcompat.policy import settings as user_settings
 from xcompat.policy.decide import decide, objection
@@ -31,18 +30,6 @@ class Lesson:
     rule: LearnedRule | None
     message: str
     blames_settings: bool = False
-
-
-def _replayable(call: Call) -> Call:
-    """With one right answer: no dropout, and recurrent weights small enough that rounding does not grow."""
-    options = {name: 0.0 if name.startswith("dropout") else value for name, value in call.options.items()}
-    tensors = {
-        name: replace(spec, scale=1 / math.sqrt(max(spec.shape[-1], 1)))
-        if name.startswith("params.")
-        else spec
-        for name, spec in call.tensors.items()
-    }
-    return replace(call, options=options, tensors=tensors)
 
 
 def _probed(call: Call, report: Report) -> dict[str, str]:
@@ -73,9 +60,7 @@ def _try_routes(call: Call, report: Report, known: dict[str, str]) -> dict[str, 
         ]
         statuses: dict[str, str] = {}
         for route in routes:
-            status = worker.run(Case(call, route.name, runs=1)).status
-            # Among random values some tie, and then several orders are right.
-            statuses[route.name] = "ok" if (call.op, status) == ("topk", "wrong") else status
+            statuses[route.name] = worker.run(Case(call, route.name, runs=1)).status
             settled = all(each.name in statuses for each in routes if each.builtin)
             if settled and ("ok" in statuses.values() or BROKEN.isdisjoint(statuses.values())):
                 break
@@ -92,9 +77,9 @@ def learn(call: Call) -> Lesson:
     known = _probed(call, report)
     if blame := _objection(call, report, known):
         return Lesson(None, blame, blames_settings=True)
-    if "batch_sizes" in call.tensors:  # Its values shape the call, and the journal keeps none.
+    if (replayable := family_of(call.op).replayable(call)) is None:
         return Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
-    statuses = _try_routes(_replayable(call), report, known)
+    statuses = _try_routes(replayable, report, known)
     failing = {route: status for route, status in statuses.items() if status in BROKEN}
     working = [route for route, status in statuses.items() if status == "ok"]
     if not failing and "inconclusive" in statuses.values():

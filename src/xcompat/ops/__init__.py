@@ -1,132 +1,94 @@
-"""The ops that xcompat knows and the routes that each can take, best first. No torch."""
+"""The registry. Each folder here is a family of ops, and every table is derived from them. No torch."""
 
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+import importlib
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
-DTYPES = ("float32", "float16", "bfloat16")
-LIBRARY = "library"
-"""Stands for the runtime's own library until `routes_of` names it."""
+from xcompat.calls import Call
+from xcompat.ops.cases import with_gradients
+from xcompat.ops.family import DTYPES as DTYPES
+from xcompat.ops.family import LIBRARY as LIBRARY
+from xcompat.ops.family import Family, Op, RouteSpec
 
 LIBRARY_ROUTES = {"cuda": "cudnn", "zluda": "cudnn", "rocm": "miopen", "cpu": "onednn"}
+LIBRARY_WORDS = {"cudnn": "cuDNN", "miopen": "MIOpen", "onednn": "oneDNN"}
+_TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_WITH_TF32 = 5e-3
+_PARTS = {"__init__": "FAMILY", "operation": "OPERATIONS", "reference": "REFERENCES"}
+
+
+def refuse_without(family: str, missing: Iterable[str]) -> None:
+    if lacks := ", ".join(missing):
+        raise ImportError(f"The op family {family!r} is incomplete: it lacks {lacks}.")
+
+
+def part_of(family: str, module: str) -> Any:
+    """What one of the family's three modules declares."""
+    found = vars(importlib.import_module(f"{__name__}.{family}.{module}".removesuffix(".__init__")))
+    refuse_without(family, [f"{_PARTS[module]} in {module}.py"] * (_PARTS[module] not in found))
+    return found[_PARTS[module]]
+
+
+def _discover() -> dict[str, Family]:
+    families: dict[str, Family] = {}
+    for folder in os.scandir(__path__[0]):
+        if folder.is_dir() and (files := [each for each in os.listdir(folder) if each.endswith(".py")]):
+            refuse_without(folder.name, (f"{part}.py" for part in _PARTS if f"{part}.py" not in files))
+            families[folder.name] = part_of(folder.name, "__init__")
+    return dict(sorted(families.items(), key=lambda each: (each[1].rank or len(families), each[0])))
+
+
+FAMILIES = _discover()
+OPS: dict[str, Op] = {op.name: op for family in FAMILIES.values() for op in family.ops}
+FAMILY_NAMES = {op.name: name for name, family in FAMILIES.items() for op in family.ops}
+QUIRKS = tuple(quirk for family in FAMILIES.values() for quirk in family.quirks)
 FLAGS = (
     *("cudnn.enabled", "cudnn.benchmark", "onednn.enabled"),
-    *("sdpa.cudnn", "sdpa.flash", "sdpa.efficient", "sdpa.math"),
+    *dict.fromkeys(route.flag for op in OPS.values() for route in op.routes if route.flag),
 )
-ROUTE_WORDS = {
-    "cudnn": "cuDNN",
-    "miopen": "MIOpen",
-    "onednn": "oneDNN",
-    "native": "torch's own kernel",
-    "flash": "flash attention",
-    "efficient": "memory-efficient attention",
-    "math": "math attention",
-    "blas": "the BLAS library",
-    "chunked": "plain attention in chunks",
-    "forward_conv": "a forward convolution on the fast library",
-    "transposed_conv": "a transposed convolution on the fast library",
-    "conv2d_slices": "a sum of 2D convolutions",
-    "matmul": "matrix products",
-    "stepwise": "one time step after another",
-    "decomposed": "simpler operations",
-    "float32": "the same op in float32",
-    "cpu": "the CPU",
-}
 
 
-class Route(NamedTuple):
-    name: str
-    builtin: bool = False
-    """torch may take it by itself."""
-    needs: str | None = None
-    """The op whose library route this one is built on."""
-    last_resort: bool = False
-    """Probed only when nothing else works."""
+def family_of(op: str) -> Family:
+    return FAMILIES[FAMILY_NAMES[op]]
 
 
-class Op(NamedTuple):
-    name: str
-    kind: str
-    """Ops of one kind run on the same library code, so they tend to break together."""
-    words: str
-    routes: tuple[Route, ...]
-    follows: str | None = None
-    """The forward op whose route this backward pass must share."""
-
-
-_LIBRARY, _NATIVE = Route(LIBRARY, builtin=True), Route("native", builtin=True)
-_MATMUL, _DECOMPOSED = Route("matmul"), Route("decomposed")
-_CPU = Route("cpu", last_resort=True)
-_LAST = (Route("float32", last_resort=True), _CPU)
-_BLAS = Route("blas", builtin=True)
-
-
-def _convolutions(dims: int) -> list[Op]:
-    conv, transposed = f"conv{dims}d", f"conv_transpose{dims}d"
-    forward_conv = Route("forward_conv", needs=conv)
-    rewrites = [Route("transposed_conv", needs=transposed)]
-    if dims == 3:
-        rewrites.insert(0, Route("conv2d_slices", needs="conv2d"))
-    plain = (_NATIVE, _MATMUL, *_LAST)
-    ops = [
-        Op(conv, "conv", "convolution", (_LIBRARY, *rewrites, *plain)),
-        Op(transposed, "conv_transpose", "transposed convolution", (_LIBRARY, forward_conv, *plain)),
-    ]
-    for forward in list(ops):
-        for part, words, routes in (
-            ("data", "input gradient", (_LIBRARY, forward_conv, *plain)),
-            ("weight", "weight gradient", (_LIBRARY, *plain)),
-        ):
-            suffix = f"_backward_{part}"
-            ops.append(Op(forward.name + suffix, forward.kind + suffix, f"{forward.words}'s {words}", routes))
-    return ops
-
-
-def _with_backward(name: str, words: str, *routes: Route) -> list[Op]:
-    backward = f"{name}_backward"
-    return [Op(name, name, words, routes), Op(backward, backward, f"{words}'s gradient", routes, name)]
-
-
-FUSED_ATTENTION = ("cudnn", "flash", "efficient")
-_FUSED_ATTENTION = [Route(name, builtin=True) for name in FUSED_ATTENTION]
-OPS = {
-    op.name: op
-    for op in (
-        *sorted((op for dims in (1, 2, 3) for op in _convolutions(dims)), key=lambda op: op.kind),
-        *_with_backward(
-            "sdpa", "attention", *_FUSED_ATTENTION, Route("chunked"), Route("math", builtin=True), *_LAST
-        ),
-        Op("matmul", "matmul", "matrix product", (_BLAS, *_LAST)),
-        Op("linear", "linear", "linear layer with bias", (_BLAS, _MATMUL, *_LAST)),
-        *_with_backward("batch_norm", "batch norm", _LIBRARY, _NATIVE, _DECOMPOSED),
-        *_with_backward("group_norm", "group norm", _NATIVE, _DECOMPOSED, *_LAST),
-        *_with_backward("interpolate", "resizing", _NATIVE, *_LAST),
-        *_with_backward("grid_sample", "grid sampling", _LIBRARY, _NATIVE, *_LAST),
-        *_with_backward("rnn", "recurrent layer", _LIBRARY, _NATIVE, Route("stepwise"), *_LAST),
-        Op("fft", "fft", "Fourier transform", (_NATIVE, *_LAST)),
-        *_with_backward("stft", "short-time Fourier transform", _NATIVE, *_LAST),
-        Op("topk", "topk", "top-k selection", (_NATIVE, _DECOMPOSED, *_LAST)),
-        Op("nms", "nms", "non-maximum suppression", (_NATIVE, *_LAST)),
-    )
-}
-
-_ABSENT = {
-    "cpu": {"cudnn", "efficient", "cpu", "batch_norm onednn", "grid_sample onednn"},
-    "rocm": {"cudnn", "grid_sample miopen"},
-}
+def library_flag(runtime: str) -> str:
+    return "onednn.enabled" if runtime == "cpu" else "cudnn.enabled"
 
 
 @functools.cache
-def routes_of(op: str, runtime: str) -> tuple[Route, ...]:
-    absent = _ABSENT.get(runtime, set())
-    named = (
-        route._replace(name=LIBRARY_ROUTES[runtime]) if route.name == LIBRARY else route
-        for route in OPS[op].routes
-    )
-    forward = OPS[op].follows or op
-    return tuple(route for route in named if not {route.name, f"{forward} {route.name}"} & absent)
+def routes_of(op: str, runtime: str) -> tuple[RouteSpec, ...]:
+    library = LIBRARY_ROUTES[runtime]
+    named: dict[str, Any] = {"name": library, "words": LIBRARY_WORDS[library], "flag": library_flag(runtime)}
+    present = (route for route in OPS[op].routes if runtime in route.runtimes)
+    return tuple(route._replace(**named) if route.name == LIBRARY else route for route in present)
+
+
+def builtin_routes(op: str, runtime: str) -> list[str]:
+    """Those that torch may take by itself. It falls back on the last."""
+    return [route.name for route in routes_of(op, runtime) if route.builtin]
 
 
 def route_words(op: str, route: str) -> str:
-    return "cuDNN attention" if op.startswith("sdpa") and route == "cudnn" else ROUTE_WORDS.get(route, route)
+    own = (each.words for each in OPS[op].routes if each.name == route)
+    return next(own, LIBRARY_WORDS.get(route, route))
+
+
+def cases_for(op: str, dtype: str, device: str = "cpu", card: str = "") -> dict[str, Call]:
+    """The calls that the probe makes, by name: the apps' kinds of call, at small sizes."""
+    forward = OPS[op].follows
+    cases = family_of(op).cases(forward or op, dtype, card).items()
+    return {name: replace(with_gradients(call) if forward else call, device=device) for name, call in cases}
+
+
+def tolerance(call: Call) -> float:
+    """How far from float64 a right result may be, relative to its largest value."""
+    usual = _TOLERANCES.get(call.dtype, _TOLERANCES["float32"])
+    return (_WITH_TF32 if call.dtype == "float32" and call.device != "cpu" else usual) * OPS[
+        call.op
+    ].tolerance

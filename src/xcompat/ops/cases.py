@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from xcompat.calls import Call, TensorSpec
 
-_NOT_LEARNED = ("attn_mask", "running_mean", "running_var", "window")
+_LEARNED = ("normal", "between_pixels")
+"""The other fills are those of masks, windows and statistics."""
 
 
 def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -23,7 +24,7 @@ def channels_last(spec: TensorSpec) -> TensorSpec:
     return replace(spec, strides=strides_in_order(spec.shape, [0, *range(2, len(spec.shape)), 1]))
 
 
-def resized(spec: TensorSpec, growth: dict[int, int]) -> TensorSpec:
+def _resized(spec: TensorSpec, growth: dict[int, int]) -> TensorSpec:
     """With some axes longer, and the axes in the same order in memory."""
     shape = list(spec.shape)
     for axis, extra in growth.items():
@@ -39,25 +40,24 @@ def changed(call: Call, name: str, **fields: object) -> Call:
 
 def with_gradients(call: Call) -> Call:
     tensors = {
-        name: spec if name in _NOT_LEARNED or spec.dtype == "int64" else replace(spec, needs_grad=True)
+        name: replace(spec, needs_grad=True) if spec.fill in _LEARNED else spec
         for name, spec in call.tensors.items()
     }
     return replace(call, op=f"{call.op}_backward", tensors=tensors)
 
 
-def in_new_shape(call: Call, steps: int) -> Call:
-    """The same kind of convolution, attention or batch-norm call, `steps` longer, which no library has planned yet."""
-    if call.op.startswith("sdpa"):
-        growth = {name: {-2: steps} for name in ("query", "key", "value")}
-        if mask := call.tensors.get("attn_mask"):
-            growth["attn_mask"] = {-n: steps for n, size in enumerate(mask.shape[:-3:-1], 1) if size > 1}
-    elif call.op.startswith("batch_norm"):
-        growth = {"input": {-1 if len(call.tensors["input"].shape) > 2 else 0: steps}}
-    else:
-        long, short = {-1: steps * call.options["stride"][-1]}, {-1: steps}
-        transposed = call.options["transposed"]
-        growth = {"input": short if transposed else long, "grad_output": long if transposed else short}
-    tensors = {
-        name: resized(spec, growth[name]) if name in growth else spec for name, spec in call.tensors.items()
-    }
-    return replace(call, tensors=tensors)
+def resized(call: Call, growth: dict[str, dict[int, int]]) -> Call:
+    grown = {name: _resized(spec, growth[name]) for name, spec in call.tensors.items() if name in growth}
+    return replace(call, tensors=call.tensors | grown)
+
+
+def repeated(call: Call, repeats: int, **axes: int) -> Call:
+    for name, axis in axes.items():
+        call = changed(call, name, repeat_axis=axis) if name in call.tensors else call
+    return replace(call, repeats=repeats)
+
+
+def cancelling_slack(call: Call) -> float:
+    """A gradient that repeats along an axis makes sums cancel, which leaves mostly their rounding."""
+    gradient = call.tensors.get("gradient")
+    return 5.0 if gradient and 0 in (gradient.strides or ()) and call.dtype != "float32" else 1.0

@@ -1,7 +1,14 @@
-"""What all lanes share: taking a function's place, remembering calls, and giving the place back."""
+"""Fast paths in torch.nn.functional, for calls whose route is settled.
+
+A Python kernel in the dispatcher costs a model that is bound by launches about a tenth of its time. A fast path
+keeps a lane for each kind of call, which repeats what the router did with an equal one. It decides nothing: new
+calls, failed calls and calls by any other name reach the router. So do calls under a dispatch mode, since
+selective checkpointing needs the same ops each time.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import pkgutil
@@ -14,7 +21,7 @@ from torch import Tensor
 from torch.overrides import has_torch_function
 
 from xcompat.ops import private
-from xcompat.routing.router import REMEMBERED_SIGNATURES, Router
+from xcompat.ops.operation import REMEMBERED_SIGNATURES, Router, Shortcut
 
 
 class _Alias(functools.partial[Any]):
@@ -36,17 +43,17 @@ class _Alias(functools.partial[Any]):
         return pkgutil.resolve_name, (f"torch.nn.functional:{self.__name__}",)
 
 
-class Lanes(ABC):
+class FastPath(ABC):
     names: ClassVar[tuple[str, ...]]
 
-    def __init__(self, router: Router) -> None:
-        self._router, self._is_open = router, True
+    def __init__(self, operation: Any, router: Router) -> None:
+        self._operation, self._router, self._is_open = operation, router, True
         self._lanes: dict[Hashable, Any] = {}
         self._aliases: dict[str, _Alias] = {}
         self._unregister: list[Callable[[], object]] = []
         for name in self.names:
             original = getattr(F, name)
-            if inspect.isbuiltin(original):  # A lane would skip the app's own replacement.
+            if inspect.isbuiltin(original):  # A fast path would skip the app's own replacement.
                 stand_in = functools.update_wrapper(self._stand_in(original), original)
                 alias = self._aliases[name] = _Alias(stand_in)
                 functools.update_wrapper(alias, original)
@@ -57,6 +64,10 @@ class Lanes(ABC):
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
         """It runs for every call with cold caches, where each fact that it reads costs half a microsecond."""
 
+    @abstractmethod
+    def _lane(self, like: Any, shortcut: Shortcut) -> Any:
+        """What the stand-in needs to repeat such a call. Nothing if it cannot."""
+
     def remove(self) -> None:
         """Someone who has wrapped a stand-in keeps it, but from now on it only passes calls through."""
         self._is_open = False
@@ -65,11 +76,13 @@ class Lanes(ABC):
         while self._unregister:
             self._unregister.pop()()
 
-    def _remember(self, brief: Hashable, lane: Any) -> None:
+    def _remember(self, brief: Hashable, like: Any, shortcut: Shortcut) -> None:
         if len(self._lanes) > REMEMBERED_SIGNATURES:
             self._lanes.clear()
         if self._is_open:
-            self._lanes[brief] = lane
+            self._lanes[brief] = ()
+            with contextlib.suppress(Exception):  # A newer torch may lack what a lane leans on.
+                self._lanes[brief] = self._lane(like, shortcut)
 
     def _make_way(self, *operands: Any) -> None:
         """A tensor subclass or a function mode may compare functions by identity."""

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from xcompat.calls import Call, TensorSpec
-from xcompat.ops import LIBRARY_ROUTES, private
+from xcompat.calls import Call, Fill, TensorSpec
+from xcompat.ops import FAMILIES, LIBRARY, LIBRARY_ROUTES, part_of, private, refuse_without
+from xcompat.ops.route import TORCHS_OWN, Route, Run, map_tensors, tensors_in
 
 Values = tuple[Any, ...]
 """The arguments of an op that needs no named tuple of its own."""
 Args = TypeVar("Args", bound=tuple[Any, ...])
 HALF_TYPES = (torch.float16, torch.bfloat16)
+REMEMBERED_SIGNATURES = 8192
 GRID_LIMIT = 65535
 INDEX_LIMIT = 2**31 - 1
-_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 _AUTOCAST_TYPES = (torch.float32, *HALF_TYPES)
 
 
@@ -28,23 +30,6 @@ class Guard(NamedTuple):
     applies: Callable[[Any], bool]
     remedy: Callable[[Any, Callable[[Any], Any]], Any] | None = None
     """Takes the call and a function that runs a rewritten one. None sends the call to another route."""
-
-
-def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return change(value)
-    if isinstance(value, (list, tuple)):
-        items = [map_tensors(change, item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return value
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from tensors_in(item)
 
 
 def needs_grad(args: Sequence[Any]) -> bool:
@@ -66,11 +51,47 @@ def _hashable(value: Any) -> Hashable:
     return tuple(map(_hashable, value)) if isinstance(value, (list, tuple)) else cast(Hashable, value)
 
 
+class Ban(NamedTuple):
+    device: str
+    op: str
+    dtype: str
+    routes: tuple[str, ...]
+    is_partial: bool
+    """It is for some calls only."""
+
+
+class Shortcut(NamedTuple):
+    """How calls with one key are run from now on, while torch's switches stand as they did."""
+
+    switches: object
+    run: private.Kernel
+    route: str | None
+    is_free: bool = False
+    """Nothing stands against any route, so the switches do not matter."""
+
+
+class Router(Protocol):
+    """What an operation may ask of the router that serves it."""
+
+    bans: list[Ban]
+    holds_flags: bool
+    """Whether it must put a flag back before any call."""
+
+    def kernel(self) -> private.Kernel: ...
+
+    def dispatch(self, args: Any) -> Any: ...
+
+    def settled(self, key: Hashable) -> Shortcut | None: ...
+
+    def avoided(self, device: str, op: str, dtype: str) -> frozenset[str]: ...
+
+
 class Operation(Generic[Args]):
     """One dispatcher overload on one type of device. Make it before overriding that overload."""
 
     functions: ClassVar[tuple[str, ...]]
     ops: ClassVar[tuple[str, ...]]
+    routes: ClassVar[Mapping[str, Route]]
     guards: ClassVar[tuple[Guard, ...]] = ()
     may_refuse: ClassVar[bool] = False
     """A library behind it may refuse a call that the probe never saw, so it is always intercepted."""
@@ -78,6 +99,8 @@ class Operation(Generic[Args]):
     """Autocast acts only on this op's parts, so its operands arrive uncast."""
     ambient: ClassVar[tuple[str, ...]] = ()
     """Arguments that repeat global flags and so do not describe the call."""
+    fills: ClassVar[Mapping[str, Fill]] = {}
+    """For the arguments that not just any values will do for."""
 
     def __init__(self, function: str, device_type: str) -> None:
         self.function, self.device_type = function, device_type
@@ -122,6 +145,11 @@ class Operation(Generic[Args]):
         """The call as an app makes it, through whatever is installed."""
         return self.apply(self._overload, args)
 
+    def intercept(self, router: Router, fast: bool) -> Iterator[Callable[[], object]]:
+        """Put `router` in the way of calls, with a fast path if `fast`. Yields what undoes each step."""
+        yield private.override(self.function, self.device_type, router.kernel())
+        yield private.decomposing_in_export(self.function)
+
     def key(self, *args: Any, **kwargs: Any) -> Hashable:
         """Equal for calls that every guard and rule treats alike. This is the hot path."""
         return _hashable(args), _hashable(tuple(kwargs.values())), torch.is_grad_enabled()
@@ -147,23 +175,55 @@ class Operation(Generic[Args]):
     def with_current_flags(self, args: Args) -> Args:
         return args
 
-    def accepts(self, route: str, args: Args) -> bool:
-        """Whether `route`, which torch would not take by itself, can run the call."""
-        return route == "cpu" or (route == "float32" and args[0].dtype in _WIDER)
+    def route(self, name: str) -> Route:
+        return self.routes.get(name) or self.routes.get(LIBRARY if name == self.library else "", TORCHS_OWN)
 
-    def offers(self, route: str, args: Args) -> bool:
-        """Whether the probe should try `route` on this call."""
-        return self.suits(route, args, self.taken(args))
+    def objections(self, route: str, args: Args, taken: str) -> list[str]:
+        """Why the route cannot run the call. It can if there are none."""
+        return [] if route == taken else list(self.route(route).objections(self, args))
 
-    def run(self, route: str, args: Args, taken: str) -> Any:
-        if route == taken:
-            return self.stock(args)
-        return self._elsewhere(args, torch.device("cpu") if route == "cpu" else args[0].device)
+    def is_stock(self, route: str, args: Args, taken: str) -> bool:
+        """Whether the route does just what torch would."""
+        return route == taken and self.route(route).fits_whole(args)
+
+    def ranked(self, routes: list[str], args: Args) -> list[str]:
+        """The policy's routes in the best order for this call."""
+        return routes
+
+    def candidates(
+        self, args: Args, taken: str, routes: Sequence[str], avoid: Collection[str], *, rank: bool
+    ) -> Iterator[str]:
+        """The routes that can run the call, in the order to try them. torch's own leads unless it is avoided."""
+        order = list(routes) if taken in avoid else [taken, *routes]
+        order = self.ranked(order, args) if rank else order
+        return (route for route in dict.fromkeys(order) if not self.objections(route, args, taken))
+
+    def layout(self, like: Args, taken: str) -> Callable[[Any], Any]:
+        """Gives another route's result the strides of torch's own, since apps call `view` on it."""
+        return lambda output: output
+
+    def runner(self, route: str, like: Args, taken: str, budget: int | None = None) -> Run:
+        """For calls with the key of `like`, whose tensors it must not keep alive."""
+        if budget is None and self.is_stock(route, like, taken):
+            return self.stock
+        run, laid_out = self.route(route).kernel(self, like, budget), self.layout(like, taken)
+        return lambda args: laid_out(run(args))
+
+    def run(self, route: str, args: Args, taken: str, budget: int | None = None) -> Any:
+        return self.runner(route, args, taken, budget)(args)
 
     def prepared(self, route: str, like: Args, taken: str) -> private.Kernel:
-        """A kernel that runs calls with the key of `like` on `route`. It must not keep their tensors alive."""
-        run = self._runner(route, like, taken)
+        """`runner` as a kernel for the dispatcher."""
+        run = self.runner(route, like, taken)
         return lambda *args, **kwargs: self.without_autocast(run, self.parse(args, kwargs))
+
+    def as_fast_path(self, route: str, args: Args, taken: str) -> Callable[[], object] | None:
+        """The call as an app's fast path would make it on `route`, if that adds nothing to any route."""
+        return None
+
+    def comparable(self, args: Args, output: Any) -> Any:
+        """Of an op with several right results: a form that they all share."""
+        return output
 
     def autocast(self, values: Any, cast: Callable[[Tensor, torch.dtype], Tensor] = Tensor.to) -> Any:
         """The operands as autocast would make them."""
@@ -179,48 +239,6 @@ class Operation(Generic[Args]):
         args = self.make(self.autocast(args)) if self.above_autocast else args
         with private.no_autocast():
             return run(args)
-
-    def is_switched_on(self, route: str) -> bool:
-        """False if the app has asked torch to leave this route out."""
-        return True
-
-    def _runner(self, route: str, like: Args, taken: str) -> Callable[[Args], Any]:
-        return lambda args: self.run(route, args, taken)
-
-    def is_stock(self, route: str, args: Args, taken: str) -> bool:
-        """Whether `run` does just what torch would."""
-        return route == taken
-
-    def ranked(self, routes: list[str], args: Args) -> list[str]:
-        """The policy's routes in the best order for this call."""
-        return routes
-
-    def suits(self, route: str, args: Args, taken: str) -> bool:
-        return route == taken or self.accepts(route, args)
-
-    def candidates(
-        self, args: Args, taken: str, routes: Sequence[str], avoid: Collection[str], *, rank: bool
-    ) -> Iterator[str]:
-        """The routes that can run the call, in the order to try them. torch's own leads unless it is avoided."""
-        order = list(routes) if taken in avoid else [taken, *routes]
-        order = self.ranked(order, args) if rank else order
-        return (route for route in dict.fromkeys(order) if self.suits(route, args, taken))
-
-    def run_within(self, budget: int, route: str, args: Args, taken: str) -> Any:
-        """Run in pieces that each need about `budget` bytes, or return None if the op has no such way."""
-        return None
-
-    def _elsewhere(self, args: Args, device: torch.device) -> Any:
-        home, narrow = args[0].device, args[0].dtype
-        moved = map_tensors(lambda tensor: tensor.to(device, _WIDER.get(tensor.dtype, tensor.dtype)), args)
-
-        def back(tensor: Tensor) -> Tensor:
-            if narrow in _WIDER and tensor.dtype in _WIDER.values():
-                real = torch.float16 if narrow.is_complex else narrow
-                tensor = tensor.to(torch.complex32 if tensor.is_complex() else real)
-            return tensor.to(home)
-
-        return map_tensors(back, self.enter(self.make(moved)))
 
     def describe(self, args: Args) -> Call:
         tensors, options = {}, {}
@@ -243,8 +261,28 @@ class Operation(Generic[Args]):
             dtype_name(tensor.dtype),
             None if tensor.is_contiguous() else tensor.stride(),
             int(tensor.storage_offset()) % 64,
-            "sparse" if tensor.dtype == torch.bool else "positive" if name == "running_var" else "normal",
+            "sparse" if tensor.dtype == torch.bool else self.fills.get(name, "normal"),
             needs_grad=tensor.requires_grad
             and torch.is_grad_enabled()
             and private.is_composite(self.function),
         )
+
+
+@functools.cache
+def operation_types(family: str) -> tuple[type[Operation[Any]], ...]:
+    """The family's half that needs torch, checked against the other."""
+    types, declared = tuple(part_of(family, "operation")), FAMILIES[family]
+    routes = {(op, route) for each in types for op in each.ops for route in each.routes}
+    guards = {guard.id for each in types for guard in each.guards}
+    missing = [
+        *(f"the route {each.name} of {op.name}" for op in declared.ops for each in op.routes
+          if (op.name, each.name) not in routes),
+        *(f"a guard and a quirk named {name}" for name in guards ^ {quirk.id for quirk in declared.quirks}),
+    ]  # fmt: skip
+    refuse_without(family, missing)
+    return types
+
+
+def operation_for(function: str, device_type: str) -> Operation[Any]:
+    types = (each for family in FAMILIES for each in operation_types(family))
+    return next(each for each in types if function in each.functions)(function, device_type)

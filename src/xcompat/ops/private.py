@@ -16,12 +16,15 @@ _C: Any = torch._C
 _TORCH: Any = torch
 _IMPLICIT, _EXPLICIT = "CompositeImplicitAutograd", "CompositeExplicitAutograd"
 _ATTENTION_BACKENDS = {0: "math", 1: "flash", 2: "efficient", 3: "cudnn"}
+FAILURES = (RuntimeError, TypeError, AttributeError, ValueError, IndexError)
+"""What a private function may raise. Not all: checkpointing ends a pass with an exception of its own."""
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
 may_autocast: Callable[[], bool] = getattr(_C, "_is_any_autocast_enabled", lambda: True)
 dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 is_tracing: Callable[[], bool] = _C._is_tracing
+is_exporting: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_exporting", bool)
 no_autocast: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableAutocast
 
 
@@ -49,8 +52,8 @@ def parameters(function: str) -> list[Parameter]:
     return [Parameter(a.name, a.default_value, a.kwarg_only) for a in overload(function)._schema.arguments]
 
 
-def suits_lanes() -> bool:
-    """Attention has had the arguments that its lane spells out since torch 2.5."""
+def suits_fast_paths() -> bool:
+    """Attention has had the arguments that its fast path spells out since torch 2.5."""
     return parameters("aten::scaled_dot_product_attention")[-1].name == "enable_gqa"
 
 
@@ -129,6 +132,30 @@ def hidden_from_compiler(kernel: Kernel) -> Kernel:
         skip = frames._FrameAction.SKIP
         frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
     return kernel
+
+
+def decomposing_in_export(function: str) -> Callable[[], object]:
+    """torch.export takes a composite op with a kernel of ours for a whole one. Returns the undoing."""
+    if not (is_composite(function) and hasattr(torch.library, "register_torch_dispatch")):
+        return lambda: None
+
+    def rule(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if is_exporting():
+            with mode:
+                if (parts := op.decompose(*args, **kwargs)) is not NotImplemented:
+                    return parts
+        return mode.__torch_dispatch__(op, types, args, kwargs)
+
+    rules = _TORCH._library.simple_registry.singleton.find(function).torch_dispatch_rules
+    undo: Callable[[], object] = rules.register(
+        _TORCH._subclasses.functional_tensor.FunctionalTensorMode, rule
+    ).destroy
+    return undo
+
+
+def suggested_format(tensor: Tensor) -> torch.memory_format:
+    memory_format: torch.memory_format = _TORCH._prims_common.suggest_memory_format(tensor)
+    return memory_format
 
 
 def is_transformed() -> bool:
@@ -242,7 +269,7 @@ def attention_switches() -> Callable[[], object]:
     return lambda: (cudnn(), flash(), efficient(), math(), is_deterministic(), tuple(order()))
 
 
-# Each is a plain builtin, since the lanes read them for every call.
+# Each is a plain builtin, since the fast paths read them for every call.
 cudnn_is_on, cudnn_searches = _C._get_cudnn_enabled, _C._get_cudnn_benchmark
 cudnn_is_deterministic, is_deterministic = _C._get_cudnn_deterministic, _C._get_deterministic_algorithms
 convolve: Kernel = _TORCH._convolution

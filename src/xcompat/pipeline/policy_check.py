@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from xcompat.detection.model import Device
-from xcompat.ops import routes_of
+from xcompat.ops import builtin_routes, cases_for
 from xcompat.policy.decide import decide
-from xcompat.policy.model import Policy
+from xcompat.policy.model import Decision, Policy
 from xcompat.policy.tasks import Install
-from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, Report, Result
 from xcompat.probing.sessions import Session
 from xcompat.probing.sweep import summarize
@@ -18,22 +17,26 @@ from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 
 
 def _checks(worker: TorchWorker, device: Device, policy: Policy) -> Iterator[Result]:
-    """With the policy installed: every case of each rerouted op, and one case of each other op."""
+    """With the policy installed: every case of each rerouted op, and one case of each other op.
+
+    Each runs twice, since the second call takes the fast path.
+    """
     name = device.id or "cpu"
     worker.use(device, then=[Install(policy)])
-    decisions = {(each.op, each.dtype): each for each in policy.decisions if each.device == name}
+    decisions = {
+        (each.op, each.dtype): each for each in policy.decisions if each.device == name and not each.only
+    }
     sampled = set()
     for subject, routes in policy.verified[name].items():
         op, dtype = subject.split()
-        cases = list(cases_for(op, dtype, device).items())
+        cases = list(cases_for(op, dtype, name, device.name).items())
         if (op, dtype) not in decisions:
-            builtin = {route.name for route in routes_of(op, device.runtime) if route.builtin}
-            if op in sampled or not builtin & set(routes):
+            if op in sampled or set(routes).isdisjoint(builtin_routes(op, device.runtime)):
                 continue
             sampled.add(op)
             cases = cases[:1]
         if routes:
-            replies = ((case, worker.run(Case(call, AS_THE_APP, runs=1))) for case, call in cases)
+            replies = ((case, worker.run(Case(call, AS_THE_APP))) for case, call in cases)
             result = summarize(op, dtype, AS_THE_APP, name, replies)[0]
             yield result
             if result.status in BROKEN and worker.open().status != "ok":
@@ -51,11 +54,11 @@ def _all_checks(policy: Policy, session: Session) -> tuple[Result, ...]:
 
 def _blaming(report: Report, policy: Policy, failed: Sequence[Result], runtime: str) -> Report:
     """With the route that each failed check most likely took marked as faulty."""
-    decided = {(each.device, each.op, each.dtype) for each in policy.decisions}
+    decided = {(each.device, each.op, each.dtype) for each in policy.decisions if not each.only}
     blamed = {}
     for check in failed:
         routes = policy.verified[check.device][f"{check.op} {check.dtype}"]
-        builtin = {route.name for route in routes_of(check.op, runtime) if route.builtin}
+        builtin = builtin_routes(check.op, runtime)
         suspect = replace(
             check, route=next(each for each in routes if each in builtin or check.subject[:3] in decided)
         )
@@ -66,14 +69,14 @@ def _blaming(report: Report, policy: Policy, failed: Sequence[Result], runtime: 
     return replace(report, results=results)
 
 
-def checked(report: Report, session: Session) -> Report:
+def checked(report: Report, session: Session, stored: Sequence[Decision] = ()) -> Report:
     """A route that passed alone and fails here is flaky. It takes the blame only if the next one then passes."""
-    policy, runtime = decide(report), session.devices[0].runtime
+    policy, runtime = decide(report, None, stored), session.devices[0].runtime
     checks = _all_checks(policy, session)
     failed = [check for check in checks if check.status in BROKEN]
     if not failed:
         return replace(report, checks=checks)
-    again = _all_checks(decide(_blaming(report, policy, failed, runtime)), session)
+    again = _all_checks(decide(_blaming(report, policy, failed, runtime), None, stored), session)
     latest = {check.subject: check for check in again}
     mended = [each for each in failed if latest.get(each.subject, each).status == "ok"]
     latest |= {each.subject: each for each in failed if each not in mended}

@@ -14,11 +14,11 @@ from xcompat import detection
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
-from xcompat.ops import OPS
+from xcompat.ops import OPS, QUIRKS
+from xcompat.ops.family import Quirk
 from xcompat.pipeline import policy_check
-from xcompat.policy.quirks import Quirk, quirks
+from xcompat.policy.quirks import concerns, deserves_a_look
 from xcompat.probing import census, onnx, repairs
-from xcompat.probing.cases.witnesses import WITNESSES, slack_for
 from xcompat.probing.results import Descriptor, Report, Result, Sweep, Witness
 from xcompat.probing.sessions import Session, reject_another_stack
 from xcompat.probing.setups import Setup
@@ -27,7 +27,8 @@ from xcompat.probing.sweep import DeviceSweep, copies_for, summarize
 from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 from xcompat.process.scratch import scratch_folder
 from xcompat.progress import Progress
-from xcompat.store import cache
+from xcompat.store import cache, routes
+from xcompat.store.reports import stack_key
 from xcompat.variables import users_environment
 
 _SAVE_EVERY_SECONDS = 10.0
@@ -172,15 +173,15 @@ class ProbeRun:
         version = session.view.build.version
         witnesses = []
         for device, twins in session.models():
-            for quirk in quirks():
-                if quirk.concerns(device) and (self._full or quirk.deserves_a_look(version)):
+            for quirk in QUIRKS:
+                if concerns(quirk, device) and (self._full or deserves_a_look(quirk, version)):
                     self._progress.step(f"Testing whether {quirk.problem}")
                     witness = _witness(session.worker, device, quirk, report.final_results)
                     witnesses += [replace(witness, device=each.id or "cpu") for each in (device, *twins)]
         report = replace(report, witnesses=tuple(witnesses))
         report = onnx.with_providers(report, session.worker, session.devices[0])
         self._progress.step("Checking the routes together")
-        report = policy_check.checked(report, session)
+        report = policy_check.checked(report, session, routes.decisions_for(stack_key()))
         seconds = round(time.monotonic() - self._started, 2)
         return replace(report, full=self._full, finished=True, seconds=seconds)
 
@@ -189,9 +190,9 @@ def _witness(worker: TorchWorker, device: Device, quirk: Quirk, results: Sequenc
     """'ok' only if every call is right on every route that takes it."""
     worker.use(device)
     working = {(each.op, each.route) for each in results if each.device == device.id and each.status == "ok"}
-    calls = [replace(call, device=device.id or "cpu") for call in WITNESSES[quirk.id]()]
+    calls = [replace(call, device=device.id or "cpu") for call in quirk.witnesses()]
     replies = (
-        ("", worker.run(Case(call, AS_THE_APP, route, runs=1, slack=slack_for(call)), worker.timeout * 4))
+        ("", worker.run(Case(call, AS_THE_APP, route, runs=1), worker.timeout * 4))
         for call in calls
         for route in quirk.routes
         if (call.op, route) in working

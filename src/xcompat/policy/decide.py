@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
-from xcompat.ops import FUSED_ATTENTION, LIBRARY, LIBRARY_ROUTES, OPS, route_words, routes_of
+from xcompat.ops import LIBRARY, LIBRARY_ROUTES, OPS, QUIRKS, builtin_routes, route_words, routes_of
 from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
-from xcompat.policy.quirks import quirks
+from xcompat.policy.quirks import concerns, is_expected
 from xcompat.policy.settings import STOCK, Settings
 from xcompat.probing.results import BROKEN, FAULTS, STATUS_WORDS, Report, Result
 from xcompat.text import listing
@@ -67,7 +67,8 @@ def decide(
     )
     flags = {flag.name: flag for flag in _flags(found, overrides.values(), runtime)} if whole_machine else {}
     if runtime == "cpu" and any(device.runtime != "cpu" for device in devices):
-        flags.pop("sdpa.flash", None)  # It would switch the GPU's flash attention off too.
+        shared = {route.flag for op in OPS for route in routes_of(op, "cuda")}
+        flags = {name: flag for name, flag in flags.items() if name not in shared}  # They bind the GPU too.
     flags |= {name: Flag(name, bool(value), "your settings say so") for name, value in settings.flags.items()}
     objections = _against_the_evidence(overrides, results, runtime, settings.file)
     policy = Policy(
@@ -99,7 +100,7 @@ def _decision(
     subject: Subject, results: list[Result], runtime: str, failed_check: Result | None
 ) -> Decision | None:
     op = subject[1]
-    builtin = {route.name for route in routes_of(op, runtime) if route.builtin}
+    builtin = builtin_routes(op, runtime)
     faults = [
         each for each in results if each.route in builtin and (each.status in FAULTS or _is_stalled(each))
     ]
@@ -112,15 +113,10 @@ def _decision(
         return None
     if faults:
         return Decision(*subject, avoid, routes, listing(reasons))
-    if (
-        op.startswith("sdpa")
-        and runtime != "cpu"
-        and "math" in routes
-        and not set(routes) & set(FUSED_ATTENTION)
-    ):
-        unsure = any(each.status == "inconclusive" for each in results)
-        reason = "this card has no fast attention, and math attention needs much memory"
-        return None if unsure else Decision(*subject, (), routes, reason)
+    working = [each for each in routes_of(op, runtime) if each.builtin and each.name in routes]
+    is_sure = all(each.status != "inconclusive" for each in results)
+    if runtime != "cpu" and is_sure and working and working[0].drawback:
+        return Decision(*subject, (), routes, working[0].drawback)
     return None
 
 
@@ -142,38 +138,39 @@ def _overrides(
             if chosen == STOCK:
                 overrides[subject] = Decision(*subject, (), (STOCK,), "your settings say so", "user")
             elif any(route.name == chosen for route in known):
-                avoid = tuple(route.name for route in known if route.builtin and route.name != chosen)
+                avoid = tuple(name for name in builtin_routes(op, runtime) if name != chosen)
                 routes = (chosen, *(route for route in _usable(listed) if route != chosen))
                 overrides[subject] = Decision(*subject, avoid, routes, "your settings say so", "user")
     return overrides
 
 
 def _flags(results: Sequence[Result], overrides: Collection[Decision], runtime: str) -> Iterator[Flag]:
-    """A flag is exactly the remedy where nothing that it governs works."""
-    library = LIBRARY_ROUTES[runtime]
-    switches = {"onednn.enabled" if runtime == "cpu" else "cudnn.enabled": (library, False)}
-    switches |= {f"sdpa.{route}": (route, True) for route in FUSED_ATTENTION}
-    for name, (route, attention) in switches.items():
-        governed = [
-            each for each in results if each.route == route and each.op.startswith("sdpa") == attention
-        ]
-        statuses, ops = {each.status for each in governed}, {each.op for each in governed}
+    """A flag is exactly the remedy where nothing that it governs works, unless it sends calls to a liar."""
+    governed: dict[str, list[Result]] = defaultdict(list)
+    fallbacks = {op: builtin_routes(op, runtime)[-1] for op in OPS}
+    for result in results:
+        flag = next((each.flag for each in routes_of(result.op, runtime) if each.name == result.route), None)
+        if flag and result.route != fallbacks[result.op]:
+            governed[flag].append(result)
+    lying = {each.op for each in results if each.status == "wrong" and each.route == fallbacks[each.op]}
+    for name, listed in governed.items():
+        statuses, ops, route = {each.status for each in listed}, {each.op for each in listed}, listed[0].route
         wanted = any(each.routes[0] in (route, STOCK) and each.op in ops for each in overrides)
-        if statuses & BROKEN and statuses <= BROKEN | {"unsupported"} and not wanted:
-            yield Flag(name, False, f"nothing works on {route_words('sdpa' if attention else '', route)}")
+        if statuses & BROKEN and statuses <= BROKEN | {"unsupported"} and not wanted and not ops & lying:
+            yield Flag(name, False, f"nothing works on {route_words(listed[0].op, route)}")
 
 
 def _guards(report: Report, device: Device, settings: Settings) -> Iterator[ActiveGuard]:
     version = report.environment.torch.version if report.environment.torch else "2.1"
     witnessed = {each.quirk: each.status for each in report.witnesses if each.device == device.id}
-    for quirk in quirks():
+    for quirk in QUIRKS:
         seen = witnessed.get(quirk.id)
         if quirk.id in settings.guards:
             active, reason = settings.guards[quirk.id], "your settings say so"
         elif seen == "ok" or seen in BROKEN:
             active, reason = seen != "ok", f"{quirk.problem} (seen here)"
         else:
-            active, reason = quirk.concerns(device) and quirk.is_expected_in(version), quirk.problem
+            active, reason = concerns(quirk, device) and is_expected(quirk, version), quirk.problem
         if active:
             yield ActiveGuard(quirk.id, device.id or "cpu", quirk.routes, reason)
 
@@ -207,7 +204,7 @@ def _advice(
 def objection(decision: Decision, statuses: Mapping[str, str], runtime: str, file: str) -> str | None:
     """What to tell a user whose `decision` leads to a route that `statuses` shows to be broken."""
     op, chosen = decision.op, decision.routes[0]
-    reached = [each.name for each in routes_of(op, runtime) if each.builtin] if chosen == STOCK else [chosen]
+    reached = builtin_routes(op, runtime) if chosen == STOCK else [chosen]
     route = next((name for name in reached if statuses.get(name) in BROKEN), None)
     if route is None:
         return None

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from xcompat.errors import UsageError
-from xcompat.ops import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, routes_of
+from xcompat.ops import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, QUIRKS, routes_of
 from xcompat.store import settings_file
 from xcompat.text import decode, shorten
 
@@ -109,9 +109,7 @@ def entry(section: str, name: str, value: object) -> Settings:
     if section == "routes":
         return Settings(routes=(_route_setting(name, word),))
     if section == "guards":
-        from xcompat.policy.quirks import quirks
-
-        ids = [quirk.id for quirk in quirks()]
+        ids = [quirk.id for quirk in QUIRKS]
         return Settings(
             guards=dict.fromkeys(fnmatch.filter(ids, name) or [_one_of(name, ids, "a guard")], _switch(word))
         )

@@ -8,5 +8,5 @@ from xcompat.probing.supervisor import Reply, Task
 
 @dataclass(frozen=True)
 class Install(Task[Reply]):
-    module = "xcompat.probing.worker.install"
+    module = "xcompat.routing.in_worker"
     policy: Policy

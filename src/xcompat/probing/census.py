@@ -8,19 +8,13 @@ from typing import Literal, NamedTuple
 
 from xcompat.detection.model import Library
 from xcompat.errors import XcompatError
+from xcompat.ops import OPS
 from xcompat.probing.results import Descriptor
 from xcompat.probing.supervisor import Supervisor
 from xcompat.probing.tasks import CreateDescriptor
 
 ENTRY = CreateDescriptor.module
 _SECONDS_EACH, _MOST_HANGS = 5.0, 3
-
-_FORWARD = ("conv", "conv_transpose_backward_data")
-_BACKWARD_FILTER = ("conv_backward_weight", "conv_transpose_backward_weight")
-_BACKWARD_DATA = ("conv_transpose", "conv_backward_data")
-_CONV = _FORWARD + _BACKWARD_FILTER + _BACKWARD_DATA
-_GRAPH = (*_CONV, "sdpa", "sdpa_backward")
-_RNN, _GRID = ("rnn", "rnn_backward"), ("grid_sample", "grid_sample_backward")
 
 # cudnnBackendDescriptorType_t in cuDNN 9.19.
 _BACKEND = {
@@ -69,23 +63,12 @@ _BACKEND = {
     42: "grouped matmul for experts",
     43: "attention backward",
 }
-# The kinds of op that cannot do without each type.
-_NEEDED_BY = {
-    **dict.fromkeys((1, 2, 4), _CONV),
-    **dict.fromkeys((3, 5, 15, 16, 17), _GRAPH),
-    10: _FORWARD,
-    11: _BACKWARD_FILTER,
-    12: _BACKWARD_DATA,
-}
-_LEGACY = {
-    "Tensor": (),
-    "Filter": (),
-    "Convolution": (),
-    "RNN": _RNN,
-    "Dropout": (),
-    "SpatialTransformer": _GRID,
-}
-_MIOPEN = {"Tensor": _CONV, "Convolution": _CONV, "RNN": _RNN, "Dropout": (), "Pooling": ()}
+_LEGACY = ("Tensor", "Filter", "Convolution", "RNN", "Dropout", "SpatialTransformer")
+_MIOPEN = ("Tensor", "Convolution", "RNN", "Dropout", "Pooling")
+
+
+def _needed_by(descriptor: int | str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(op.kind for op in OPS.values() if descriptor in op.descriptors))
 
 
 class _Question(NamedTuple):
@@ -98,14 +81,17 @@ class _Question(NamedTuple):
 
 def _questions(library: str) -> Iterator[_Question]:
     if library == "miopen":
-        for name, needed_by in _MIOPEN.items():
-            yield _Question("miopen", name, f"miopenCreate{name}Descriptor", None, needed_by)
+        for name in _MIOPEN:
+            yield _Question(
+                "miopen", name, f"miopenCreate{name}Descriptor", None, _needed_by(f"miopen{name}")
+            )
         return
     for number, name in _BACKEND.items():
-        needed_by = _NEEDED_BY.get(number, ())
-        yield _Question("cudnn-backend", name, "cudnnBackendCreateDescriptor", number, needed_by)
-    for name, needed_by in _LEGACY.items():
-        yield _Question("cudnn-legacy", name, f"cudnnCreate{name}Descriptor", None, needed_by)
+        yield _Question("cudnn-backend", name, "cudnnBackendCreateDescriptor", number, _needed_by(number))
+    for name in _LEGACY:
+        yield _Question(
+            "cudnn-legacy", name, f"cudnnCreate{name}Descriptor", None, _needed_by(f"cudnn{name}")
+        )
 
 
 def take_census(worker: Supervisor, libraries: Sequence[Library]) -> tuple[Descriptor, ...]:

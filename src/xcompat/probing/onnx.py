@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from xcompat.detection.model import Device
-from xcompat.probing.cases import cases_for
+from xcompat.ops import cases_for
 from xcompat.probing.results import BROKEN, OnnxRuntime, ProviderResult, Report
 from xcompat.probing.tasks import ListProviders, OnnxCase, TorchWorker
 from xcompat.process.scratch import NOWHERE, scratch_folder
@@ -28,7 +28,6 @@ _OPTIONS: dict[str, tuple[dict[str, str], ...]] = {
     CPU: ({},),
 }
 """The providers to try, each with its options in order. Others compile each model, which takes too long."""
-_CPU_DEVICE = Device("CPU", "cpu", "cpu")
 
 
 def with_providers(report: Report, worker: TorchWorker, device: Device) -> Report:
@@ -70,7 +69,7 @@ def _attempt(worker: TorchWorker, provider: str, options: dict[str, str], scratc
     kinds = {f"{node} in {dtype}": (op, dtype) for dtype in dtypes for op, node in _OPS.items()}
     on_cpu: dict[str, bool] = {}
     for kind, (op, dtype) in kinds.items():
-        for name, call in cases_for(op, dtype, _CPU_DEVICE).items():
+        for name, call in cases_for(op, dtype).items():
             task = OnnxCase(call, provider, options, scratch)
             reply = worker.run(task, None if on_cpu else worker.start_timeout)
             if reply.status != "ok":

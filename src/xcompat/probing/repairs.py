@@ -14,7 +14,7 @@ from typing import Literal, Protocol
 from xcompat import fixes
 from xcompat.detection import gpus, readings
 from xcompat.detection.model import Device, Environment
-from xcompat.ops import DTYPES, route_words
+from xcompat.ops import DTYPES, OPS, route_words
 from xcompat.probing.results import BROKEN, FAULTS, Result, Sweep, Trial
 from xcompat.probing.setups import Setup
 from xcompat.records import from_json
@@ -100,7 +100,7 @@ def _targets(candidate: Candidate, sweep: Sweep) -> list[Result]:
     ]
     if candidate.needs_every_op and {each.op for each in targets} != set(candidate.ops):
         return []
-    return sorted(targets, key=lambda each: (each.inferred, each.op not in ("matmul", "conv2d")))
+    return sorted(targets, key=lambda each: (each.inferred, OPS[each.op].variant))
 
 
 def _change(

@@ -23,7 +23,7 @@ class Session:
             raise StartFailed(reply)
         self.worker = worker
         self.view = reply.view
-        self.ops = [op for op in OPS if op != "nms" or reply.torchvision]
+        self.ops = [op.name for op in OPS.values() if op.package in (None, *reply.packages)]
         self.devices = tuple(
             each
             for each in self.view.devices

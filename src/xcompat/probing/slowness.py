@@ -7,9 +7,7 @@ from dataclasses import replace
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
-from xcompat.ops import OPS, route_words
-from xcompat.ops.convolution.cases import timed_case
-from xcompat.probing.cases import cases_for
+from xcompat.ops import OPS, cases_for, family_of, route_words
 from xcompat.probing.results import Measure, Reading, Result
 from xcompat.probing.tasks import CaseReply, Race, Timing, TorchWorker
 
@@ -24,15 +22,14 @@ MEASURE_WORDS = {"steady": "a call", "new_shape": "each new shape", "peak": "a c
 
 
 def is_timed(op: str) -> bool:
-    return OPS[op].kind.startswith(("conv", "sdpa"))
+    return OPS[op].planning_seconds is not None
 
 
 def _floors(op: str, runtime: str) -> dict[Measure, float]:
     """Below these, a ratio is noise or the usual price of a library. docs/probe.md gives the reasons."""
-    plans = 2.0 if op.startswith("sdpa") else 0.04
     return {
         "steady": 0.01 if runtime == "cpu" else 0.002,
-        "new_shape": 5.0 if runtime in ("rocm", "zluda") else plans,
+        "new_shape": 5.0 if runtime in ("rocm", "zluda") else OPS[op].planning_seconds or 0,
         "peak": 256 << 20,
     }
 
@@ -68,14 +65,18 @@ def ruinous(
 def _suspect_call(worker: TorchWorker, device: Device, key: Key, replies: list[CaseReply]) -> Call | None:
     op, dtype, route = key
     floors = _floors(op, device.runtime)
-    pairs = zip(cases_for(op, dtype, device).values(), replies, strict=False)
+    pairs = zip(cases_for(op, dtype, device.id or "cpu", device.name).values(), replies, strict=False)
     own = [(call, reply) for call, reply in pairs if reply.status == "ok" and reply.taken == route]
     if own and (
         min(reply.seconds for _, reply in own) > floors["steady"]
         or min(reply.first_seconds for _, reply in own) > floors["new_shape"]
     ):
         return own[0][0]
-    large = timed_case(op, dtype) if device.runtime != "cpu" and own and replies[0] is own[0][1] else None
+    large = (
+        family_of(op).timed_case(op, dtype)
+        if device.runtime != "cpu" and own and replies[0] is own[0][1]
+        else None
+    )
     if large is None:
         return None
     large = replace(large, device=device.id or "cpu")

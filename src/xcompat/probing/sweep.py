@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
@@ -10,18 +11,15 @@ from typing import NamedTuple
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
-from xcompat.ops import DTYPES, LIBRARY_ROUTES, OPS, Route, route_words, routes_of
+from xcompat.ops import DTYPES, LIBRARY_ROUTES, OPS, cases_for, route_words, routes_of
+from xcompat.ops.family import RouteSpec
 from xcompat.probing import slowness
-from xcompat.probing.cases import cases_for
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Result, Status
 from xcompat.probing.tasks import Case, CaseReply, TorchWorker
 
 _DEATHS_WITHOUT_ANY_SUCCESS = 12
 _STDERR_KEPT = 4000
-_SLOW_TO_START = {
-    *((op, "cudnn") for op in ("sdpa", "batch_norm", "rnn")),
-    *((op, "native") for op in ("fft", "stft", "nms")),
-}
+_RUNS_OF_A_SUSPECT = 100
 
 
 class Group(NamedTuple):
@@ -29,23 +27,21 @@ class Group(NamedTuple):
 
     op: str
     dtype: str
-    route: Route
+    route: RouteSpec
 
     @property
-    def family(self) -> tuple[str, str]:
+    def key(self) -> tuple[str, str, str]:
+        return self.op, self.dtype, self.route.name
+
+    @property
+    def kernel(self) -> tuple[str, str]:
         return OPS[self.op].kind, self.route.name
-
-    @property
-    def waits_for_a_library(self) -> bool:
-        """These spend their time compiling or loading kernels, so they run beside the rest."""
-        kind = OPS[self.op].follows or self.op
-        return (kind, self.route.name) in _SLOW_TO_START
 
 
 def _spread(group: Group) -> tuple[int, int]:
-    """A family's first three groups differ in both dimensions and dtype, so they speak for the rest."""
-    dims = next((index for index, mark in enumerate(("2d", "1d", "3d")) if mark in group.op), 0)
-    return (DTYPES.index(group.dtype) - dims) % len(DTYPES), dims
+    """A kernel's first three groups differ in both op and dtype, so they speak for the rest."""
+    variant = OPS[group.op].variant
+    return (DTYPES.index(group.dtype) - variant) % len(DTYPES), variant
 
 
 def summarize(
@@ -79,7 +75,7 @@ class DeviceSweep:
         self._id = device.id or "cpu"
         self._library = LIBRARY_ROUTES[device.runtime]
         self._cases: Callable[[str, str], dict[str, Call]] = functools.cache(
-            lambda op, dtype: cases_for(op, dtype, device)
+            lambda op, dtype: cases_for(op, dtype, self._id, device.name)
         )
         self._groups = [
             Group(op, dtype, route)
@@ -106,16 +102,33 @@ class DeviceSweep:
         suspects = [group for group in usual if self._descriptor_for(group)]
         for group in suspects:  # They would take the work in the background down with them.
             self._settle(group)
-        self._begin([group for group in usual if group.waits_for_a_library and group not in suspects])
-        for group in usual:
-            self._settle(group)
+        self._begin([group for group in usual if group.route.slow_to_start and group not in suspects])
+        # Our routes build on torch's, whose verdicts must be final by then.
+        for _, stage in itertools.groupby(usual, lambda group: self._order(group)[:2]):
+            groups = list(stage)
+            for group in groups:
+                self._settle(group)
+            self._retest_siblings_of_faults([group for group in groups if group.route.builtin])
         for group in self._groups:
             if group.route.last_resort and self._lacks_a_route(group.op, group.dtype):
                 self._settle(group)
         if self._hopeless is None:
             self._results |= slowness.find(self._worker, self._device, self._results, self._timings(usual))
-        keys = ((group.op, group.dtype, group.route.name) for group in self._groups)
-        return [self._results[key] for key in keys if key in self._results]
+        return [self._results[group.key] for group in self._groups if group.key in self._results]
+
+    def _retest_siblings_of_faults(self, groups: list[Group]) -> None:
+        """A kernel that fails in some ops or dtypes may be flaky, and have passed the others by luck."""
+        faulty = {group.kernel for group in groups if self._results[group.key].status in BROKEN}
+        lucky = [each for each in groups if each.kernel in faulty and self._results[each.key].status == "ok"]
+        for group in lucky:
+            if group.kernel not in self._condemned:
+                result = self._measure(group, _RUNS_OF_A_SUSPECT)
+                if result.status in BROKEN:
+                    self._condemned[group.kernel] = result
+                    self._keep(group, result)
+        for group in lucky:
+            if self._results[group.key].status == "ok" and group.kernel in self._condemned:
+                self._keep(group, self._infer(group) or self._results[group.key])
 
     def _timings(self, groups: list[Group]) -> dict[slowness.Key, list[CaseReply]]:
         """A verdict from an earlier run has no replies, and may have been stored before any race."""
@@ -134,20 +147,20 @@ class DeviceSweep:
 
     def only(self, op: str, dtype: str, route: str) -> Result:
         self._worker.use(self._device)
-        return self._measure(Group(op, dtype, Route(route)))
+        return self._measure(Group(op, dtype, RouteSpec(route, "")))
 
     def _order(self, group: Group) -> tuple[object, ...]:
         op = OPS[group.op]
         return (
-            group.waits_for_a_library and self._device.runtime == "cuda",
+            group.route.slow_to_start and self._device.runtime == "cuda",
             not group.route.builtin,
             bool(op.follows),
-            op.kind != "matmul",
+            not op.underlies_others,
             _spread(group),
         )
 
     def _descriptor_for(self, group: Group) -> Descriptor | None:
-        kind, route = group.family
+        kind, route = group.kernel
         return next(
             (each for each in self._fatal_descriptors if route == self._library and kind in each.needed_by),
             None,
@@ -157,7 +170,7 @@ class DeviceSweep:
         if self._device.runtime != "cuda":  # Translation layers have enough to do with one thread.
             return
         for group in groups:
-            if (self._id, group.op, group.dtype, group.route.name) not in self._known and not self._hopeless:
+            if (self._id, *group.key) not in self._known and not self._hopeless:
                 for name, call in self._cases(group.op, group.dtype).items():
                     ticket = self._tickets[group, name] = self._worker.begin(Case(call, group.route.name))
                     if ticket is None:
@@ -173,13 +186,15 @@ class DeviceSweep:
         return any(result.status in BROKEN for result in results) and not any(map(takes_every_case, results))
 
     def _settle(self, group: Group) -> None:
-        key = group.op, group.dtype, group.route.name
-        if key in self._results:
-            return
-        result = self._known.get((self._id, *key)) or self._infer(group) or self._measure(group)
-        self._results[key] = result
+        if group.key not in self._results:
+            self._keep(
+                group, self._known.get((self._id, *group.key)) or self._infer(group) or self._measure(group)
+            )
+
+    def _keep(self, group: Group, result: Result) -> None:
+        self._results[group.key] = result
         if result.status in ("ok", "slow"):
-            self._living.add(group.family)
+            self._living.add(group.kernel)
         if self._on_result:
             total = sum(not each.route.last_resort for each in self._groups)
             self._on_result(result, min(len(self._results), total), total)
@@ -187,7 +202,7 @@ class DeviceSweep:
     def _infer(self, group: Group) -> Result | None:
         op, dtype, route = group
         forward = self._results.get((OPS[op].follows or "", dtype, route.name))
-        cause = self._hopeless or self._condemned.get(group.family)
+        cause = self._hopeless or self._condemned.get(group.kernel)
         if cause is None and forward is not None and forward.status in BROKEN:
             cause = forward
         if cause is not None:
@@ -199,24 +214,26 @@ class DeviceSweep:
         detail = f"needs {base.op} on {route_words(base.op, base.route)}, which {STATUS_WORDS[base.status]}"
         return Result(op, route.name, dtype, status, self._id, detail=detail, inferred=True)
 
-    def _reply(self, group: Group, name: str, call: Call) -> CaseReply:
+    def _reply(self, group: Group, name: str, call: Call, runs: int) -> CaseReply:
         early = self._worker.collect(self._tickets.pop((group, name), None))
         if isinstance(early, CaseReply) and early.status in ("ok", "unsupported"):
             return early
-        case = Case(call, group.route.name)
+        case = Case(call, group.route.name, runs=runs)
         reply = self._worker.run(case)
         if reply.at_start:  # Once may be chance; twice is a start that makes no progress.
             reply = self._worker.run(case)
         # A kernel that was wrong once is faulty, however the second try went.
         return case.failed(early) if early and (early.status, reply.status) == ("wrong", "ok") else reply
 
-    def _measure(self, group: Group) -> Result:
+    def _measure(self, group: Group, runs: int = 2) -> Result:
         op, dtype, route = group
-        replies = ((name, self._reply(group, name, call)) for name, call in self._cases(op, dtype).items())
+        replies = (
+            (name, self._reply(group, name, call, runs)) for name, call in self._cases(op, dtype).items()
+        )
         result, seen = summarize(op, dtype, route.name, self._id, replies)
         self._replies[op, dtype, route.name] = seen
         if any(reply.status == "ok" for reply in seen):
-            self._living.add(group.family)
+            self._living.add(group.kernel)
         if seen[-1].at_start:
             reading = result.reading if result.status == "hang" else None  # A stall here is no route's.
             detail = f"the device cannot start: {result.detail}"
@@ -226,19 +243,19 @@ class DeviceSweep:
         return result
 
     def _note_death(self, group: Group, result: Result) -> None:
-        deaths = self._deaths[group.family]
+        deaths = self._deaths[group.kernel]
         deaths.append(result)
         descriptor = self._descriptor_for(group)
-        ops = {name for name, op in OPS.items() if op.kind == group.family[0]}
+        ops = {name for name, op in OPS.items() if op.kind == group.kernel[0]}
         mildest = min(deaths, key=lambda each: each.status in BROKEN)  # A killed worker is no evidence.
         if descriptor is not None and descriptor.status == result.status:
             self._condemned |= {(kind, self._library): result for kind in descriptor.needed_by}
         elif (
-            group.family not in self._living
+            group.kernel not in self._living
             and set(DTYPES) == {each.dtype for each in deaths}
             and ops == {each.op for each in deaths}
         ):
-            self._condemned[group.family] = mildest
+            self._condemned[group.kernel] = mildest
         everywhere = [each for listed in self._deaths.values() for each in listed]
         if not self._living and len(everywhere) >= _DEATHS_WITHOUT_ANY_SUCCESS:
             self._hopeless = min(everywhere, key=lambda each: each.status in BROKEN)

@@ -21,7 +21,8 @@ AS_THE_APP = "policy"
 @dataclass(frozen=True)
 class Description(Reply):
     view: TorchView | None = None
-    torchvision: bool = False
+    packages: tuple[str, ...] = ()
+    """Those that bring ops and are installed."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,6 @@ class Case(Task[CaseReply]):
     within: str | None = None
     """The only backend that the flags allow."""
     runs: int = 2
-    slack: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from xcompat.ops import OPS, routes_of
+from xcompat.ops import OPS, QUIRKS, routes_of
 from xcompat.pipeline.assessment import Assessment
 from xcompat.policy.onnx import provider_words
-from xcompat.policy.quirks import quirks
 from xcompat.policy.wording import op_names
-from xcompat.probing.cases.witnesses import WITNESSES
 from xcompat.probing.results import BROKEN, FAULTS, Report
 from xcompat.records import to_json
 from xcompat.reporting.blocks import Block, Heading, Table, Words, plain_table, section
@@ -99,10 +97,10 @@ def _reach(subject: Subject, report: Report) -> set[tuple[str, str]]:
     if subject.op in OPS:
         forward = OPS[subject.op].follows
         return working & {(forward, subject.route)} if forward else set()
-    quirk = next((each for each in quirks() if each.id == subject.op), None)
+    quirk = next((each for each in QUIRKS if each.id == subject.op), None)
     if quirk is None:
         return set()
-    return working & {(call.op, route) for call in WITNESSES[quirk.id]() for route in quirk.routes}
+    return working & {(call.op, route) for call in quirk.witnesses() for route in quirk.routes}
 
 
 def _is_a_side_effect(kind: Kind, change: Change, old: Report, new: Report) -> bool:
@@ -197,7 +195,7 @@ def _table(changes: Sequence[Change]) -> Table:
 
 def _tables(changes: Sequence[Change]) -> tuple[Table, Table]:
     """Of kernels, and of the known faults that guards are for."""
-    problems = {quirk.id: quirk.problem for quirk in quirks()}
+    problems = {quirk.id: quirk.problem for quirk in QUIRKS}
     known = [each for each in changes if each.op not in OPS and each.op not in (_EVERY_OP, "onnxruntime")]
     rows = [
         [

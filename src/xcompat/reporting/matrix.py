@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from xcompat.detection.model import Device
-from xcompat.ops import LIBRARY_ROUTES, OPS, ROUTE_WORDS, routes_of
+from xcompat.ops import LIBRARY_ROUTES, LIBRARY_WORDS, OPS, builtin_routes, family_of
 from xcompat.policy.model import Policy
 from xcompat.policy.onnx import attempt_words, offered, provider_words
 from xcompat.probing.results import FAULTS, Report, Result
@@ -16,7 +16,6 @@ from xcompat.text import listing
 LEGEND = "Each column is one way to run the operation. A dash means that it is not used."
 
 _TORCH, _OURS = "plain torch", "substitute"
-_MAIN_KINDS = ("conv", "conv_transpose", "sdpa")
 _TONES: dict[str, Tone] = {
     "ok": "good",
     "slow": "doubtful",
@@ -42,7 +41,7 @@ def device_of(report: Report, name: str) -> Device:
 
 
 def is_torchs_own(result: Result, runtime: str) -> bool:
-    return any(route.builtin and route.name == result.route for route in routes_of(result.op, runtime))
+    return result.route in builtin_routes(result.op, runtime)
 
 
 def _cell(results: Sequence[Result]) -> Words:
@@ -61,8 +60,8 @@ def _column(result: Result, runtime: str) -> str:
     if not is_torchs_own(result, runtime):
         return _OURS
     if result.route == LIBRARY_ROUTES[runtime]:
-        return ROUTE_WORDS[result.route]
-    return _TORCH if result.route in ("native", "blas", "math") else result.route
+        return LIBRARY_WORDS[result.route]
+    return _TORCH if result.route == builtin_routes(result.op, runtime)[-1] else result.route
 
 
 def _cells(results: Sequence[Result], columns: Sequence[str], runtime: str) -> list[Words]:
@@ -92,7 +91,7 @@ def _rows(
         name, together = Words(capitalized(_KIND_WORDS[kind])), _cells(listed, columns, runtime)
         forward = _cells([each for each in listed if "backward" not in each.op], columns, runtime)
         backward = _cells([each for each in listed if "backward" in each.op], columns, runtime)
-        if brief and _is_sound(together) and kind not in _MAIN_KINDS:
+        if brief and _is_sound(together) and family_of(listed[0].op).rank is None:
             others.append(listed)
         elif _is_sound(together) or forward == backward or all(cell.tone == "quiet" for cell in backward):
             yield [name, *together]
@@ -115,9 +114,8 @@ def matrices(report: Report, brief: bool = False) -> dict[str, Table]:
     tables = {}
     for names in alike.values():
         results, runtime = by_device[names[0]], device_of(report, names[0]).runtime
-        present = {_column(result, runtime) for result in results}
-        order = (ROUTE_WORDS[LIBRARY_ROUTES[runtime]], "flash", "efficient", _TORCH, _OURS)
-        columns = [column for column in order if column in present]
+        present = dict.fromkeys(_column(result, runtime) for result in results)
+        columns = sorted(present, key=lambda column: (column == _OURS, column == _TORCH))
         tables[", ".join(names)] = Table(
             ["Operation", *columns], list(_rows(results, columns, runtime, brief))
         )

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from xcompat.credentials import redacted
-from xcompat.ops import OPS, ROUTE_WORDS
+from xcompat.ops import LIBRARY_WORDS, OPS, QUIRKS
 
 _MOST_NAMES = 200
 _SLASH = r"(?:\\{0,4}/|\\{1,8}|%5C|%2F)"
@@ -81,10 +81,17 @@ def _ordinary_words() -> frozenset[str]:
     package = Path(__file__).parents[1]
     files = [
         package / "fixes.json",
-        package / "policy" / "quirks.json",
         *package.glob("diagnosis/data/*.json"),
     ]
-    texts = [_COMMON_NAMES, *OPS, *ROUTE_WORDS, *(file.read_text("utf-8") for file in files)]
+    routes = (route.name for op in OPS.values() for route in op.routes)
+    texts = [
+        _COMMON_NAMES,
+        *OPS,
+        *LIBRARY_WORDS,
+        *routes,
+        *(f"{quirk.problem} {quirk.evidence}" for quirk in QUIRKS),
+        *(file.read_text("utf-8") for file in files),
+    ]
     return frozenset(re.findall(r"[a-z0-9]+", re.sub(r"https?://\S+", "", " ".join(texts).lower())))
 
 

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
-from xcompat.ops.cases import in_new_shape
-from xcompat.ops.convolution.cases import timed_case
-from xcompat.probing.cases import cases_for
+from xcompat.ops import builtin_routes, cases_for, family_of, library_flag, routes_of, tolerance
 from xcompat.probing.results import Result
 from xcompat.probing.slowness import MEASURE_WORDS
-from xcompat.probing.tolerances import tolerance
 from xcompat.reporting.snippets import function_lines, input_lines
 from xcompat.text import printable, shorten
 from xcompat.variables import DEFAULT_TIMEOUT
 
-_BACKENDS = {"cudnn": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
-_SWITCHED_OPS = ("conv", "batch_norm", "grid_sample", "rnn")
 _SLOW_SMALL_CALL = 0.002
 
 _SURVIVE = """\
@@ -55,20 +49,12 @@ assert peak < {limit:.3g}, "too much memory"  # A third of what was seen."""
 
 def call_for(result: Result, device: Device) -> Call | None:
     """The call that showed the fault; the most common one where the result names none."""
-    cases = cases_for(result.op, result.dtype, device)
+    cases = cases_for(result.op, result.dtype, result.device, device.name)
     if result.status == "slow" and device.runtime != "cpu" and (result.seconds or 0) < _SLOW_SMALL_CALL:
-        large = timed_case(result.op, result.dtype)
+        large = family_of(result.op).timed_case(result.op, result.dtype)
         if large is not None:
             return replace(large, device=result.device)
     return cases.get(result.case) or next(iter(cases.values()), None)
-
-
-def _attention_backend(route: str, torch_version: str) -> str:
-    if re.match(r"2\.[012]\.", torch_version):
-        names = {"flash": "flash", "efficient": "mem_efficient", "math": "math"}
-        flags = ", ".join(f"enable_{flag}={name == route}" for name, flag in names.items())
-        return f"torch.backends.cuda.sdp_kernel({flags})"
-    return f"sdpa_kernel(SDPBackend.{_BACKENDS.get(route, 'MATH')})"
 
 
 def _within(context: str, code: str) -> str:
@@ -78,8 +64,7 @@ def _within(context: str, code: str) -> str:
 def _check(result: Result, call: Call, reference_backend: str) -> str:
     if result.status == "wrong":
         reference = _within(reference_backend, "expected = run(**wide)")
-        exact = call.op in ("topk", "nms")
-        return _COMPARE.format(reference=reference, tolerance=0 if exact else tolerance(call))
+        return _COMPARE.format(reference=reference, tolerance=tolerance(call))
     if result.status == "hang":
         waited = result.reading.value if result.reading else DEFAULT_TIMEOUT
         deadline = f"faulthandler.dump_traceback_later({waited:g}, exit=True)"
@@ -99,12 +84,7 @@ def _check(result: Result, call: Call, reference_backend: str) -> str:
 
 def _grows(result: Result) -> bool:
     """Without a reading too, since the time of a new shape includes that of a call."""
-    is_planned = result.op.startswith(("conv", "sdpa"))
-    return (
-        result.status == "slow"
-        and is_planned
-        and (not result.reading or result.reading.measure == "new_shape")
-    )
+    return result.status == "slow" and (not result.reading or result.reading.measure == "new_shape")
 
 
 def _imports(code: str) -> list[str]:
@@ -126,19 +106,21 @@ def _comment(text: str) -> str:
 def script(result: Result, call: Call, torch_version: str, notes: Sequence[str] = ()) -> str:
     """`notes` may be any text; they go below the two lines in which Python looks for an encoding."""
     setup = ["faulthandler.enable()", "torch.manual_seed(0)", f'device = torch.device("{call.device}")']
-    backend = reference_backend = ""
-    if call.op.startswith("sdpa"):
-        backend, reference_backend = (
-            _attention_backend(each, torch_version) for each in (result.route, "math")
+    family, runtime = family_of(call.op), "cpu" if call.device == "cpu" else "cuda"
+    plainest = builtin_routes(call.op, runtime)[-1]
+    backend, reference_backend = (family.selector(each, torch_version) for each in (result.route, plainest))
+    if any(route.flag == library_flag(runtime) for route in routes_of(call.op, runtime)):
+        setup.append(
+            f"torch.backends.{'mkldnn' if runtime == 'cpu' else 'cudnn'}.enabled = {result.route != plainest}"
         )
-    elif call.op.startswith(_SWITCHED_OPS):
-        library = "mkldnn" if call.device == "cpu" else "cudnn"
-        setup.append(f"torch.backends.{library}.enabled = {result.route != 'native'}")
     grows = _grows(result)
     make_inputs = [
         f"def make_inputs({'n=0' * grows}):",
         "    inputs = {",
-        *(f"        {line}" for line in input_lines(call, in_new_shape(call, 1) if grows else None)),
+        *(
+            f"        {line}"
+            for line in input_lines(call, result.route, family.grown(call, 1) if grows else None)
+        ),
         "    }",
         "    return {name: x.to(device) for name, x in inputs.items()}",
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xcompat.ops import LIBRARY_ROUTES, ROUTE_WORDS, private
+from xcompat.ops import LIBRARY_ROUTES, LIBRARY_WORDS, OPS, library_flag, private
 from xcompat.policy.model import Policy
 from xcompat.text import say
 
@@ -12,9 +12,10 @@ class Flags:
         self._wanted = {flag.name: flag.value for flag in policy.flags}
         self._held = {name: value for repair in policy.repairs for name, value in repair.setup.flags.items()}
         self._library = LIBRARY_ROUTES[policy.runtime]
-        self._switch = "onednn.enabled" if policy.runtime == "cpu" else "cudnn.enabled"
+        self._switch = library_flag(policy.runtime)
+        most_used = next(op.name for op in OPS.values() if not op.variant)
         self._library_is_sound = self._wanted.get(self._switch, True) and any(
-            self._library in routes.get("conv2d float32", ()) for routes in policy.verified.values()
+            self._library in routes.get(f"{most_used} float32", ()) for routes in policy.verified.values()
         )
         if policy.keep_library_on and self._library_is_sound:
             self._held[self._switch] = True
@@ -39,7 +40,7 @@ class Flags:
         if self._library_is_sound and not private.get_flag(self._switch):
             self._library_is_sound = False  # Say it once.
             say(
-                f"The app has switched {ROUTE_WORDS[self._library]} off, but its convolutions work here. To switch "
+                f"The app has switched {LIBRARY_WORDS[self._library]} off, but its convolutions work here. To switch "
                 "it back on, put 'keep_library_on = yes' under [options] in xcompat.ini."
             )
         return any(changed)

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 import torch
 
 from xcompat import failures
-from xcompat.ops.operation import Operation, tensors_in
+from xcompat.ops.memory import card_is_full
+from xcompat.ops.operation import Operation
+from xcompat.ops.route import tensors_in
 
 _SHRINKING_BUDGETS = (128 << 20, 16 << 20, 2 << 20)
-_ROOM_FOR_A_LIBRARY = 512 << 20
-"""With less than this free, a library's refusal is more likely about memory than about the call."""
+BUGS = (AttributeError, NameError, TypeError)
+"""What a slip in our code raises, or a private function of torch that has changed."""
 
 
 class Setback(NamedTuple):
     """Returned in place of a result when another route may still succeed."""
 
-    error: RuntimeError
+    error: Exception
     lacks_memory: bool
 
 
@@ -36,12 +38,6 @@ def may_retry(error: RuntimeError, device: torch.device) -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def card_is_full(device: torch.device, needed: int = 0) -> bool:
-    free, total = torch.cuda.mem_get_info(device)
-    share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)(device)
-    return bool(min(free, share * total - torch.cuda.memory_reserved(device)) < _ROOM_FOR_A_LIBRARY + needed)
 
 
 def _lacks_memory(error: RuntimeError, args: Any) -> bool:
@@ -69,24 +65,28 @@ def _tried(action: Callable[[], Any], args: Any) -> Any:
 def attempt(operation: Operation[Any], route: str, args: Any, taken: str, is_stock: bool) -> Any:
     """The route's result, made in pieces if memory is short, or a Setback."""
 
-    def by(run: Callable[..., Any]) -> Callable[[], Any]:
-        return partial(operation.without_autocast, lambda cast: run(route, cast, taken), args)
+    def within(budget: int | None) -> Callable[[], Any]:
+        return partial(
+            operation.without_autocast, lambda cast: operation.run(route, cast, taken, budget), args
+        )
 
-    whole = partial(operation.stock, args) if is_stock else by(operation.run)
-    outcome = _tried(whole, args)
+    whole = partial(operation.stock, args) if is_stock else within(None)
+    try:
+        outcome = _tried(whole, args)
+    except BUGS as error:
+        if is_stock:
+            raise
+        return Setback(error.with_traceback(None), False)
     if isinstance(outcome, Setback) and args[0].is_cuda:
         outcome = _tried(whole, args)  # The cached blocks are released now.
+    splits = operation.route(route).works_in_pieces
     for budget in _SHRINKING_BUDGETS:
-        if not isinstance(outcome, Setback) or not outcome.lacks_memory:
-            break
-        smaller = _tried(by(partial(operation.run_within, budget)), args)
-        if smaller is None:
-            break
-        outcome = smaller
+        if isinstance(outcome, Setback) and outcome.lacks_memory and splits:
+            outcome = _tried(within(budget), args)
     return outcome
 
 
-def final_error(setbacks: list[Setback], device: torch.device) -> RuntimeError:
+def final_error(setbacks: list[Setback], device: torch.device) -> Exception:
     """What the app sees when no route could run the call."""
     short = [setback.error for setback in setbacks if setback.lacks_memory]
     honest = [error for error in short if isinstance(error, torch.cuda.OutOfMemoryError)]

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import warnings
-from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from xcompat import failures
 from xcompat.calls import Call, Watch
-from xcompat.errors import XcompatWarning
-from xcompat.ops import private, route_words
-from xcompat.ops.operation import Guard, Operation, dtype_name, tensors_in
+from xcompat.errors import warn
+from xcompat.ops import private, route_words, routes_of
+from xcompat.ops.operation import REMEMBERED_SIGNATURES, Guard, Operation, Shortcut, dtype_name
+from xcompat.ops.route import tensors_in
 from xcompat.routing import recovery
 from xcompat.routing.flags import Flags
 from xcompat.routing.rules import Rule, Rules
 
-REMEMBERED_SIGNATURES = 8192
+_Value = TypeVar("_Value")
 
 
 class CallPlan(NamedTuple):
@@ -44,23 +43,37 @@ class Routed(NamedTuple):
     """The route, if it took the call whole and at the first try."""
 
 
-class Shortcut(NamedTuple):
-    """How calls with one key are run from now on, while torch's switches stand as they did."""
-
-    switches: object
-    run: private.Kernel
-    route: str | None
-    is_free: bool = False
-    """Nothing stands against any route, so the switches do not matter."""
-
-
 class Router:
     def __init__(self, operation: Operation[Any], rules: Rules, flags: Flags, watch: Watch | None) -> None:
         self.operation, self._rules, self._flags, self._watch = operation, rules, flags, watch
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._plans: dict[Hashable, list[CallPlan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
-        self._warned: set[tuple[str, str]] = set()
+        self._warned: set[Hashable] = set()
+        self.bans, self.holds_flags = rules.bans(operation.ops), flags.are_held
+
+    def avoided(self, device: str, op: str, dtype: str) -> frozenset[str]:
+        return self._rules.rule(device, op, dtype, None).avoid
+
+    def _warn_once(self, subject: Hashable, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            warn(message)
+
+    def _report_bug(self, part: str, error: Exception) -> None:
+        cause = f"{type(error).__name__}: {failures.first_line(error)}"
+        self._warn_once(part, f"xcompat's {part} failed, and is skipped ({cause}). Please report this.")
+
+    def _despite_bugs(self, part: str, work: Callable[[], _Value], otherwise: _Value) -> _Value:
+        """A slip in one part must not lift the bans that the others uphold."""
+        try:
+            return work()
+        except Exception as error:
+            self._report_bug(part, error)
+            return otherwise
+
+    def _applies(self, guard: Guard, args: Any) -> bool:
+        return self._despite_bugs(f"guard {guard.id}", lambda: guard.applies(args), False)
 
     def kernel(self) -> private.Kernel:
         key_of, switches, shortcuts = self.operation.key, self.operation.switches, self._shortcuts
@@ -95,8 +108,12 @@ class Router:
         operation = self.operation
         if args[0] is None:  # A gradient that autograd left undefined.
             return operation.stock(args)
-        # torch.export lowers flags while it traces.
-        if not private.is_traced(args[0]) and self._flags.hold():
+        if private.is_traced(args[0]):
+            if (
+                private.is_exporting()
+            ):  # The program may run on another machine; here it meets the routes then.
+                return operation.stock(args)
+        elif self._flags.hold():
             args, key = operation.with_current_flags(args), None
         parts = operation.parts(args)
         plans = self._plans.get(key)
@@ -108,7 +125,13 @@ class Router:
         switches = operation.switches()
         thorough = self._watch is not None and self._watch.thorough
         route = self._route_watched if thorough or not seen else self._route
-        taken = operation.taken(args)
+        try:
+            taken = operation.taken(args)
+        except recovery.BUGS as error:  # With torch's choice unknown, only a verified route is safe.
+            self._report_bug(f"forecast for {operation.function}", error)
+            if not any(plan.rule.avoid for plan in plans):
+                return operation.stock(args)
+            taken = min(route for plan in plans for route in plan.rule.avoid)
         outcomes = [route(part, plan, taken) for part, plan in zip(parts, plans, strict=True)]
         if key is not None and not thorough and switches == operation.switches():
             if all(outcome.is_stock for outcome in outcomes):
@@ -126,26 +149,39 @@ class Router:
             for memory in (self._plans, self._shortcuts, self._refused):
                 memory.clear()
         try:
-            if not self._rules.covers(str(parts[0][0].device)) or not self.operation.is_valid(parts[0]):
+            if not self._rules.covers(str(parts[0][0].device)) or not self._is_valid(parts[0]):
                 return None
             plans = [self._plan(part) for part in parts]
-        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError, ZeroDivisionError):
+        except RuntimeError:  # A nested tensor has no sizes.
             return None
         if key is not None:
             self._plans[key] = plans
         return plans
 
+    def _is_valid(self, args: Any) -> bool:
+        def check() -> bool:
+            try:
+                return self.operation.is_valid(args)
+            except (RuntimeError, ValueError, IndexError, ZeroDivisionError):
+                return False
+
+        return self._despite_bugs(f"check of {self.operation.function}", check, True)
+
     def _plan(self, args: Any) -> CallPlan:
         operation, device = self.operation, str(args[0].device)
         op, dtype = operation.op(args), dtype_name(args[0].dtype)
         symbolic = not all(type(size) is int for each in tensors_in(args) for size in each.shape)
-        call = None if symbolic else operation.describe(args)
+        call = (
+            None
+            if symbolic
+            else self._despite_bugs(f"record of {op}", lambda: operation.describe(args), None)
+        )
         rule = self._rules.rule(device, op, dtype, call)
         binding = rule.untuned or rule
         banned = binding.avoid.difference(binding.routes)
         routes = [(guard, self._rules.guarded_routes(device, guard.id)) for guard in operation.guards]
         guards = tuple(pair for pair in routes if not banned.issuperset(pair[1]))
-        guarded = any(guard.applies(args) for guard, _ in guards)
+        guarded = any(self._applies(guard, args) for guard, _ in guards)
         refused = self._refused.setdefault((device, op, dtype, call.signature() if call else ""), set())
         return CallPlan(op, rule, guards, guarded, call, refused)
 
@@ -164,11 +200,18 @@ class Router:
 
     def _candidates(self, args: Any, plan: CallPlan, taken: str) -> Iterator[str]:
         rule = plan.rule
-        if rule.untuned is not None and not self.operation.is_switched_on(rule.routes[0]):
+        if rule.untuned is not None and not self._app_allows(plan.op, rule.routes[0]):
             rule = rule.untuned  # The app may have its reasons, such as a second derivative.
         rank = rule.decided and not rule.chosen
         routes = self.operation.candidates(args, taken, rule.routes, rule.avoid, rank=rank)
         return (route for route in routes if route not in plan.refused)
+
+    def _app_allows(self, op: str, route: str) -> bool:
+        """A route without a flag goes by that of the route that torch falls back on."""
+        specs = routes_of(op, self._rules.runtime)
+        own = next((each.flag for each in specs if each.name == route), None)
+        flag = own or [each.flag for each in specs if each.builtin][-1]
+        return flag is None or private.get_flag(flag)
 
     def _route(self, args: Any, plan: CallPlan, taken: str, applied: frozenset[str] = frozenset()) -> Routed:
         operation = self.operation
@@ -179,7 +222,11 @@ class Router:
                 if guard.remedy is None:
                     continue
                 rerun = functools.partial(self._rewritten, plan, applied | {guard.id})
-                return Routed(guard.remedy(args, rerun))
+                try:
+                    return Routed(guard.remedy(args, rerun))
+                except recovery.BUGS as error:
+                    self._report_bug(f"guard {guard.id}", error)
+                    continue
             is_stock = operation.is_stock(route, args, taken) if plan.rule.decided else route == taken
             outcome = recovery.attempt(operation, route, args, taken, is_stock)
             if not isinstance(outcome, recovery.Setback):
@@ -195,19 +242,16 @@ class Router:
 
     def _guard_for(self, route: str, args: Any, plan: CallPlan, applied: frozenset[str]) -> Guard | None:
         waiting = (guard for guard, routes in plan.guards if route in routes and guard.id not in applied)
-        return next((guard for guard in waiting if guard.applies(args)), None)
+        return next((guard for guard in waiting if self._applies(guard, args)), None)
 
     def _remember(self, plan: CallPlan, setbacks: dict[str, recovery.Setback], chosen: str) -> None:
         for route, setback in setbacks.items():
             if setback.lacks_memory:  # A full card says nothing about the kernel.
                 continue
             plan.refused.add(route)
-            if (plan.op, route) not in self._warned:
-                self._warned.add((plan.op, route))
-                call = plan.call.describe() if plan.call else plan.op
-                message = (
-                    f"{route_words(plan.op, route)} refused {call}: {failures.first_line(setback.error)} "
-                    f"Such calls now use {route_words(plan.op, chosen)}."
-                )
-                with contextlib.suppress(XcompatWarning):  # Not even `-W error` may undo a recovery.
-                    warnings.warn(message, XcompatWarning, stacklevel=2)
+            call = plan.call.describe() if plan.call else plan.op
+            self._warn_once(
+                (plan.op, route),
+                f"{route_words(plan.op, route)} refused {call}: {failures.first_line(setback.error)} "
+                f"Such calls now use {route_words(plan.op, chosen)}.",
+            )

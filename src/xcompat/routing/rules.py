@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from xcompat.calls import Call
 from xcompat.ops import DTYPES
+from xcompat.ops.operation import Ban
 from xcompat.policy.model import Decision, Policy
 
 _STANDS_FOR = {"complex32": "float16"}
@@ -26,7 +27,7 @@ class Rule(NamedTuple):
 
 class Rules:
     def __init__(self, policy: Policy) -> None:
-        self._verified = policy.verified
+        self.runtime, self._verified = policy.runtime, policy.verified
         self._decisions: dict[tuple[str, str, str], list[Decision]] = defaultdict(list)
         for decision in sorted(policy.decisions, key=lambda each: _PRECEDENCE[each.source]):
             self._decisions[decision.device, decision.op, decision.dtype].append(decision)
@@ -37,10 +38,11 @@ class Rules:
     def covers(self, device: str) -> bool:
         return device in self._verified
 
-    def binding(self, ops: Collection[str]) -> list[Decision]:
+    def bans(self, ops: Collection[str]) -> list[Ban]:
         """The decisions on these ops that no call may slip past; a tuned one is only about speed."""
         decisions = (each for listed in self._decisions.values() for each in listed)
-        return [each for each in decisions if each.op in ops and each.source != "tuned" and each.routes]
+        binding = (each for each in decisions if each.op in ops and each.source != "tuned" and each.routes)
+        return [Ban(each.device, each.op, each.dtype, each.avoid, each.only is not None) for each in binding]
 
     def guarded_routes(self, device: str, guard: str) -> tuple[str, ...]:
         return self._guards.get((device, guard), ())

@@ -8,9 +8,8 @@ from typing import Any
 
 from xcompat.calls import Call, Fill, TensorSpec
 from xcompat.ops import DTYPES
-from xcompat.ops.attention.cases import attention_call
-from xcompat.ops.cases import changed, strides_in_order, with_gradients
-from xcompat.probing.cases.witnesses import repeated, with_extreme_logits, with_operands
+from xcompat.ops.attention.cases import attention_call, with_extreme_logits, with_operands
+from xcompat.ops.cases import changed, repeated, strides_in_order, with_gradients
 from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, with_odd_layout, with_output_gradient
 
 _LENGTHS = (1, 2, 7, 31, 32, 33, 63, 64, 65, 77, 96, 127, 128, 129, 192, 255, 256, 257, 320, 513, 704)

@@ -8,10 +8,11 @@ from typing import Any
 
 from xcompat.calls import TensorSpec
 from xcompat.ops import DTYPES, OPS
-from xcompat.ops.cases import changed, channels_last, with_gradients
+from xcompat.ops.cases import changed, channels_last, repeated, with_gradients
 from xcompat.ops.convolution.cases import conv_call
-from xcompat.probing.cases import neighbours
-from xcompat.probing.cases.witnesses import repeated
+from xcompat.ops.norms import batch_norm_call
+from xcompat.ops.rnn import rnn_call
+from xcompat.ops.sampling import grid_sample_call, interpolate_call
 from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, with_odd_layout, with_output_gradient
 
 _CONVOLUTIONS = [op for op in OPS if op.startswith("conv")]
@@ -116,9 +117,7 @@ def grid_sample(random: Random) -> Draw:
     if large == "many points":
         points[random.randrange(dims)] = big
     dtype = "float32" if large in ("many points", "many channels") else random.choice(DTYPES)
-    call = neighbours.grid_sample_call(
-        dtype, (batch, channels, *[3] * dims), tuple(points), random.random() < 0.7
-    )
+    call = grid_sample_call(dtype, (batch, channels, *[3] * dims), tuple(points), random.random() < 0.7)
     if "other modes" in edges:
         modes = {"interpolation_mode": random.randrange(5 - dims), "padding_mode": random.randrange(3)}
         call = replace(call, options=call.options | modes)
@@ -143,7 +142,7 @@ def batch_norm(random: Random) -> Draw:
         shape[0] = 0
     dtype = random.choice(DTYPES)
     parameters = dtype if "narrow parameters" in edges else "float32"
-    call = neighbours.batch_norm_call(dtype, tuple(shape), random.random() < 0.5, parameters)
+    call = batch_norm_call(dtype, tuple(shape), random.random() < 0.5, parameters)
     if "channels_last" in edges:
         call = changed(call, "input", strides=channels_last(call.tensors["input"]).strides)
     draw = _sometimes_backward(random, Draw(call, tuple(edges)), tuple(shape))
@@ -160,7 +159,7 @@ def rnn(random: Random) -> Draw:
     batch = 0 if "empty" in edges else big if "many samples" in edges and not long else 2
     width, layers, both = 5 if "odd width" in edges else 8, 1 + ("layers" in edges), "bidirectional" in edges
     cell, dtype = random.choice(("lstm", "gru", "rnn_tanh")), random.choice(DTYPES)
-    draw = Draw(neighbours.rnn_call(cell, dtype, steps, batch, width, layers, both), tuple(edges))
+    draw = Draw(rnn_call(cell, dtype, steps, batch, width, layers, both), tuple(edges))
     if not long:  # The float64 gradient of a long sequence takes a minute.
         draw = _sometimes_backward(random, draw, (steps, batch, width * (1 + both)))
     return _sometimes_odd(random, draw, ("input", "hx", "hx.1", "params.0", "gradient"))
@@ -172,22 +171,20 @@ def huge_neighbour(random: Random) -> Draw:
     axes = {"input": axis, "gradient": axis}
     if op == "batch_norm":
         output: tuple[int, ...] = (2, 8, 1024, 1024)
-        call = neighbours.batch_norm_call(dtype, output, random.random() < 0.5)
+        call = batch_norm_call(dtype, output, random.random() < 0.5)
         axes |= dict.fromkeys(("weight", "bias", "running_mean", "running_var") * axis, 0)
     elif op == "grid_sample":
         output, repeats = (512, 4, 8, 8), 16385
         call, axes = (
-            neighbours.grid_sample_call("float16", output, (8, 8), True),
+            grid_sample_call("float16", output, (8, 8), True),
             dict.fromkeys((*axes, "grid"), 0),
         )
         if axis:
             output, repeats = (4, 512, 8, 8), 16385
-            call = neighbours.grid_sample_call("float16", output, (8, 8), True)
+            call = grid_sample_call("float16", output, (8, 8), True)
     else:
         output = (1, 16, 1024, 1024)
-        call = neighbours.interpolate_call(
-            random.choice(("nearest", "bilinear")), TensorSpec((1, 16, 512, 512), dtype)
-        )
+        call = interpolate_call(random.choice(("nearest", "bilinear")), TensorSpec((1, 16, 512, 512), dtype))
     if last:
         call = changed(call, "input", strides=channels_last(call.tensors["input"]).strides)
     draw = _sometimes_backward(

@@ -14,11 +14,10 @@ from random import Random
 from xcompat.calls import Call
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
-from xcompat.ops import routes_of
+from xcompat.ops import builtin_routes
 from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
 from xcompat.policy.tasks import Install
-from xcompat.probing.cases.witnesses import slack_for
 from xcompat.probing.results import BROKEN
 from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 from xcompat.search import attention, others
@@ -67,7 +66,7 @@ def drawn(family: str, seed: int, number: int) -> Draw:
 
 
 def _backends(call: Call, device: Device) -> list[str]:
-    builtin = [route.name for route in routes_of(call.op, device.runtime) if route.builtin]
+    builtin = builtin_routes(call.op, device.runtime)
     # Unfused attention and torch's own recurrent layers would take minutes or terabytes on these.
     too_large = (
         {"math"}
@@ -114,7 +113,7 @@ def search(
                 call, edges = drawn(family, seed, number)
                 call = replace(call, device=target.id or "cpu")
                 for backend in _backends(call, target):
-                    reply = worker.run(Case(call, AS_THE_APP, within=backend, runs=1, slack=slack_for(call)))
+                    reply = worker.run(Case(call, AS_THE_APP, within=backend, runs=1))
                     with lock:
                         tally.statuses[reply.status] += 1
                         if reply.status in BROKEN or reply.status == "inconclusive":

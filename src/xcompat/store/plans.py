@@ -9,11 +9,10 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
+from xcompat import __version__
 from xcompat.errors import UsageError
 from xcompat.store import cache, reports, settings_file
 
@@ -67,16 +66,14 @@ class Request:
 
     def inputs(self) -> str:
         """A digest of the files that a plan follows from, xcompat's own among them."""
-        package = Path(__file__).parents[1]
-        files = [file for folder in _SOURCES for file in cache.files(folder, self.stack)]
-        files += [package / name for name in ("ops/__init__.py", "pipeline/assessment.py", "store/plans.py")]
-        files += sorted(file for file in (package / "policy").iterdir() if file.suffix)
+        files: list[Any] = [file for folder in _SOURCES for file in cache.files(folder, self.stack)]
+        files += reports.source_files(*reports.PROBE_SOURCES, "policy", "store")
         stamps = []
         for file in files:
             with contextlib.suppress(OSError):
-                status = os.stat(file)
+                status = file.stat()
                 stamps.append((file.name, status.st_size, status.st_mtime_ns, status.st_ino))
-        return _digest(reports.report_name(self.stack, self.device), stamps)
+        return _digest(__version__, stamps)
 
     def recall(self) -> Plan | None:
         stored = cache.load(_FOLDER, self._name)

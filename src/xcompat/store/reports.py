@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from xcompat import __version__
 from xcompat.detection.fingerprint import stack_fingerprint
@@ -20,11 +22,10 @@ TYPE_CHECKING = False  # A warm configure() needs the key and no report, whose c
 if TYPE_CHECKING:
     from xcompat.probing.results import Report
 
-PROBE_VERSION = 1
-"""Raise it when a case, a route or a tolerance changes."""
-
+PROBE_SOURCES = ("ops", "probing", "routing", "pipeline")
 FOLDER = "reports"
 KEPT_FILES = 64
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _SHORTEST_TRUSTED_WAIT = 1.0
 _PREFIXES = (
     *("CUDA_", "CUDNN_", "CUBLAS", "CUFFT_", "NVIDIA_", "TORCH_", "PYTORCH_", "ATEN_", "DISABLE_ADDMM"),
@@ -98,8 +99,25 @@ def stack_key() -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
+def source_files(*folders: str) -> Iterator[os.DirEntry[str]]:
+    """Of these folders of xcompat, in one order."""
+    for folder in folders:
+        for entry in sorted(os.scandir(os.path.join(_PACKAGE, folder)), key=lambda each: each.name):
+            if entry.name.endswith((".py", ".json")):
+                yield entry
+            elif entry.is_dir() and entry.name != "__pycache__":
+                yield from source_files(entry.path)
+
+
+@functools.cache
+def _probe_version() -> str:
+    """Any change to a case, a route or a tolerance calls for a new probe."""
+    content = (Path(file).read_bytes() for file in source_files(*PROBE_SOURCES))
+    return hashlib.sha256(b"\0".join(content)).hexdigest()
+
+
 def report_name(stack: str, device: str | None, without: frozenset[str] = frozenset()) -> str:
-    variant = json.dumps([__version__, PROBE_VERSION, device, sorted(without)])
+    variant = json.dumps([__version__, _probe_version(), device, sorted(without)])
     return f"{stack}-{hashlib.sha256(variant.encode()).hexdigest()[:8]}.json"
 
 

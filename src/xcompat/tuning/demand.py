@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from xcompat.calls import Call, TensorSpec
-from xcompat.ops.attention.cases import attention_call
-from xcompat.ops.convolution.cases import conv_call
+from xcompat.calls import Call
+from xcompat.ops import FAMILIES, family_of
 
-TUNABLE = ("conv", "sdpa", "batch_norm")
 _FIXED_SHAPES = 8
 """A model has a few shapes in each class, planned once. Only shapes beyond these are a running cost."""
 _LAUNCH = 5e9
@@ -33,10 +30,11 @@ class Demand:
 
 
 def _work(call: Call) -> float:
-    sizes = {name: math.prod(spec.shape) for name, spec in call.tensors.items()}
-    if call.op.startswith("sdpa"):
-        return sizes["query"] * call.tensors["key"].shape[-2]
-    return sizes["input"] * sizes.get("weight", 1) / max(call.tensors["input"].shape[1], 1)
+    return family_of(call.op).work(call)
+
+
+def _most_at_stake_first(demands: Iterable[Demand]) -> list[Demand]:
+    return sorted(demands, key=lambda each: (-each.novelty, -each.calls * (_work(each.call) + _LAUNCH)))
 
 
 def grouped(counted: Iterable[tuple[Call, int]]) -> list[Demand]:
@@ -51,51 +49,15 @@ def grouped(counted: Iterable[tuple[Call, int]]) -> list[Demand]:
         demands.append(
             Demand(calls[len(calls) // 2], sum(count for _, count in shapes.values()), len(shapes))
         )
-    return sorted(demands, key=lambda each: (-each.novelty, -each.calls * (_work(each.call) + _LAUNCH)))
-
-
-def _usual(dtype: str, on_gpu: bool) -> Iterator[Demand]:
-    text_mask = TensorSpec((2, 1, 77, 77), dtype, fill="causal")
-    yield Demand(
-        attention_call(dtype, (2, 12, 77, 64), mask=text_mask), 1200, 100
-    )  # Prompts differ in length.
-    shrink = 1 if on_gpu else 2  # People who generate on a CPU make 512 px images.
-    for channels, side in ((320, 128 // shrink), (640, 64 // shrink), (1280, 32 // shrink)):
-        yield Demand(conv_call("conv2d", dtype, (2, channels, side, side), channels, 3, padding=1), 300)
-        if channels > 320:
-            for keys in (None, 77):
-                yield Demand(attention_call(dtype, (2, channels // 64, side * side, 64), keys), 1000)
-    for channels, side in ((512, 128), (512, 256), (256, 512), (128, 1024)):
-        shape = (1, channels, side // shrink, side // shrink)
-        yield Demand(conv_call("conv2d", dtype, shape, channels, 3, padding=1), 6)
-    yield Demand(attention_call(dtype, (1, 1, (128 // shrink) ** 2, 512)), 1)
-    for channels, length, stride in ((512, 800, 8), (256, 6400, 8), (128, 51200, 2)):
-        yield Demand(
-            conv_call(
-                "conv_transpose1d",
-                dtype,
-                (1, channels, length),
-                channels // 2,
-                2 * stride,
-                stride=stride,
-                padding=stride // 2,
-            ),
-            100,
-            100,
-        )
-    yield Demand(
-        conv_call(
-            "conv_transpose2d", dtype, (1, 256, 256 // shrink, 256 // shrink), 128, 4, stride=2, padding=1
-        ),
-        1,
-    )
-    if on_gpu and dtype != "float32":
-        yield Demand(conv_call("conv3d", dtype, (1, 96, 6, 480, 832), 96, 3, padding=1), 100)
-        yield Demand(attention_call(dtype, (1, 12, 32760, 128)), 100)
+    return _most_at_stake_first(demands)
 
 
 def usual(device: str) -> list[Demand]:
-    """A text encoder, SDXL's UNet and VAE, a vocoder, an upsampler, and a video model."""
     dtypes = ("float32", "bfloat16") if device == "cpu" else ("float16", "bfloat16", "float32")
-    demands = (each for dtype in dtypes for each in _usual(dtype, device != "cpu"))
-    return [replace(each, call=replace(each.call, device=device)) for each in demands]
+    demands = []
+    for dtype in dtypes:
+        usage = (each for family in FAMILIES.values() for each in family.usual(dtype, device != "cpu"))
+        demands += _most_at_stake_first(
+            Demand(replace(call, device=device), calls, shapes) for call, calls, shapes in usage
+        )
+    return demands

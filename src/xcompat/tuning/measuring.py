@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xcompat.ops import route_words, routes_of
+from xcompat.ops import builtin_routes, route_words
 from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
 from xcompat.policy.model import Decision, Policy
@@ -82,9 +82,7 @@ def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: 
 
 def _decision(row: Row, policy: Policy) -> Decision:
     chosen, verified = row.after.route, policy.verified[row.device][f"{row.op} {row.dtype}"]
-    avoid = tuple(
-        route.name for route in routes_of(row.op, policy.runtime) if route.builtin and route.name != chosen
-    )
+    avoid = tuple(route for route in builtin_routes(row.op, policy.runtime) if route != chosen)
     gain = row.before.seconds / row.after.seconds
     new, old = (route_words(row.op, route) for route in (chosen, row.before.route))
     reason = f"{new} is {gain:.1f} times as fast as {old} for calls like {row.sizes}"

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from xcompat.calls import Call, Watch
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.launchers.torch_import import RUN_FOLDER
+from xcompat.ops import OPS
 from xcompat.process import mailbox
 from xcompat.process.jobs import Interpreter
-from xcompat.tuning.demand import TUNABLE
 
 _SAVE_EVERY_SECONDS = 2.0
 _MOST_SIGNATURES = 20_000
@@ -37,7 +37,7 @@ class _Counter:
         atexit.register(self._save)
 
     def begin(self, call: Call, route: str) -> None:
-        if call.op.startswith(TUNABLE):
+        if OPS[call.op].tunable:
             key = call.device, call.op, call.dtype, call.signature()
             if key in self._counts or len(self._counts) < _MOST_SIGNATURES:
                 self._counts[key] = call, self._counts.get(key, (call, 0))[1] + 1

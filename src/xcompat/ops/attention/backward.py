@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,9 @@ from xcompat.calls import Call
 from xcompat.ops import private
 from xcompat.ops.attention import kernels
 from xcompat.ops.attention.kernels import Attention
-from xcompat.ops.attention.operation import SCORES_AT_ONCE, AttentionOperation
-from xcompat.ops.operation import Operation, Values
+from xcompat.ops.attention.routes import BYTES_PER_SCORE, SCORE_BYTES
+from xcompat.ops.operation import Operation, Values, operation_for
+from xcompat.ops.route import Route, Run
 
 _BACKENDS = {
     "aten::_scaled_dot_product_cudnn_attention_backward": "cudnn",
@@ -22,20 +24,33 @@ _BACKENDS = {
 }
 
 
+class _InChunks(Route):
+    def objections(self, operation: AttentionBackward, args: Values) -> Iterator[str]:
+        if operation.attention(args).dropout:
+            yield "only the backend knows which weights its dropout removed"
+        if operation.named(args).get("grad_input_mask", [False])[-1]:
+            yield "the mask needs a gradient"
+
+    def kernel(self, operation: AttentionBackward, like: Values, budget: int | None) -> Run:
+        def run(args: Values) -> Values:
+            found = kernels.gradients(operation.attention(args), args[0], SCORE_BYTES // BYTES_PER_SCORE)
+            gradients = [torch.empty_like(old).copy_(new) for new, old in zip(found, args[1:4], strict=True)]
+            return (*gradients, None) if operation.taken(args) == "efficient" else tuple(gradients)
+
+        return run
+
+
 class AttentionBackward(Operation[Values]):
     functions = tuple(_BACKENDS) if private.CAN_WRAP_KERNELS else ()
     ops = ("sdpa_backward",)
+    routes = {"chunked": _InChunks()}
     may_refuse = True
 
-    def __init__(self, function: str, device_type: str) -> None:
-        super().__init__(function, device_type)
-        self._forward = AttentionOperation(AttentionOperation.functions[0], device_type)
-
-    def _named(self, args: Values) -> dict[str, Any]:
+    def named(self, args: Values) -> dict[str, Any]:
         return {parameter.name: value for parameter, value in zip(self.parameters, args, strict=True)}
 
-    def _attention(self, args: Values) -> Attention:
-        named = self._named(args)
+    def attention(self, args: Values) -> Attention:
+        named = self.named(args)
         query, key, value = args[1:4]
         mask, grouped = named.get("attn_bias", named.get("attn_mask")), query.shape[1] != key.shape[1]
         return Attention(
@@ -48,20 +63,10 @@ class AttentionBackward(Operation[Values]):
     def taken(self, args: Values) -> str:
         return _BACKENDS[self.function]
 
-    def accepts(self, route: str, args: Values) -> bool:
-        """Only the backend itself knows which weights its dropout removed."""
-        learns_mask = self._named(args).get("grad_input_mask", [False])[-1]
-        return route == "chunked" and not self._attention(args).dropout and not learns_mask
-
-    def run(self, route: str, args: Values, taken: str) -> Any:
-        if route == taken:
-            return self.stock(args)
-        found = kernels.gradients(self._attention(args), args[0], SCORES_AT_ONCE)
-        gradients = [torch.empty_like(like).copy_(each) for each, like in zip(found, args[1:4], strict=True)]
-        return (*gradients, None) if taken == "efficient" else tuple(gradients)
-
     def describe(self, args: Values) -> Call:
         """As the attention call that led here, which is what another process can make again."""
-        call = self._forward.describe(self._attention(args))
+        call = operation_for("aten::scaled_dot_product_attention", self.device_type).describe(
+            self.attention(args)
+        )
         tensors = {name: replace(spec, needs_grad=name != "attn_mask") for name, spec in call.tensors.items()}
         return replace(call, op=self.ops[0], tensors=tensors)

@@ -60,7 +60,9 @@ def _has_awkward_mask(call: Attention) -> bool:
 
 
 def _with_aligned_mask(call: Attention, run: RunAttention) -> Tensor:
-    return run(call._replace(mask=kernels.aligned_mask(call)))
+    mask = kernels.aligned_mask(call)
+    assert mask is not None
+    return run(call._replace(mask=mask[(0,) * (mask.dim() - len(call.scores_shape))]))
 
 
 def _with_two_mask_dimensions(call: Attention, run: RunAttention) -> Tensor:

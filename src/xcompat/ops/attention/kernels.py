@@ -192,7 +192,13 @@ def _with_any_mask(backend: str, like: Attention, scale: float | None) -> OnOper
 
 def prepared_for(backend: str, like: Attention) -> OnOperands | None:
     """`on_fused_backend` for calls with this one's metadata, in fewer steps. None if they need rewriting."""
-    if like.gqa or any(each.shape[-1] % 8 or not each.numel() or is_misaligned(each) for each in like[:3]):
+    if (
+        like.query.dim() != 4
+        or like.gqa
+        or any(each.shape[:-2] != like.query.shape[:-2] for each in like[1:3])
+    ):
+        return None
+    if any(each.shape[-1] % 8 or not each.numel() or is_misaligned(each) for each in like[:3]):
         return None
     return _with_any_mask(backend, like, like.scale)
 

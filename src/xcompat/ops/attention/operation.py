@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 
-from xcompat.ops import FUSED_ATTENTION, private
+from xcompat.ops import private
 from xcompat.ops.attention import kernels
+from xcompat.ops.attention.backward import AttentionBackward
+from xcompat.ops.attention.fast_path import AttentionFastPath
 from xcompat.ops.attention.guards import GUARDS
 from xcompat.ops.attention.kernels import ALIGNMENT, HEADS_INSIDE, Attention, OnOperands
-from xcompat.ops.operation import HALF_TYPES, Operation, needs_grad
-
-_UNFUSED = {"chunked": kernels.plain, "math": kernels.on_math_backend}
-_BYTES_PER_SCORE = 16
-"""Scores, masked scores and weights in float32, and the mask."""
-SCORES_AT_ONCE = (512 << 20) // _BYTES_PER_SCORE
+from xcompat.ops.attention.quirks import FUSED
+from xcompat.ops.attention.routes import ROUTES
+from xcompat.ops.operation import Operation, Router, needs_grad
 
 
 class AttentionOperation(Operation[Attention]):
     functions = ("aten::scaled_dot_product_attention",)
     ops = ("sdpa", "sdpa_backward")
+    routes = ROUTES
     guards = GUARDS
     may_refuse = True
 
@@ -45,7 +45,7 @@ class AttentionOperation(Operation[Attention]):
             if type(mask) is not Tensor:
                 return None
             mask = kernels.describe_mask(mask)
-        # torch takes no 0 or 1 for a bool, and a lane does not pass its parser.
+        # torch takes no 0 or 1 for a bool, and the fast path does not pass its parser.
         if not type(causal) is type(enable_gqa) is bool:
             return None
         return (
@@ -83,62 +83,22 @@ class AttentionOperation(Operation[Attention]):
             args = args._replace(mask=args.mask.reshape(1, -1))
         return str(self.apply(self._choose, args))
 
-    def accepts(self, route: str, args: Attention) -> bool:
-        if route in FUSED_ATTENTION:
-            return self._suits_fused(route, args)
-        return route in _UNFUSED or super().accepts(route, args)
+    def enter(self, args: Attention) -> Any:
+        return self.apply(torch.nn.functional.scaled_dot_product_attention, args)
 
-    def _suits_fused(self, route: str, args: Attention) -> bool:
-        """The limits that hold on every card; torch's own checks also look at flags that an app may have set."""
-        query, key, value, mask = args[:4]
-        if not all(each.dim() == 4 and each.numel() and each.shape[0] == query.shape[0] for each in args[:3]):
-            return False
-        if not args.gqa and not query.shape[1] == key.shape[1] == value.shape[1]:
-            return False
-        if args.causal and mask is not None:
-            return False
-        head, same_heads = query.shape[-1], query.shape[-1] == value.shape[-1]
-        learns_mask = mask is not None and needs_grad([mask])
-        if self.device_type == "cpu":
-            available = private.exists("aten::_scaled_dot_product_flash_attention_for_cpu")
-            return route == "flash" and available and same_heads and not args.dropout and not learns_mask
-        if route == "efficient":
-            return query.dtype != torch.float64
-        if query.dtype not in HALF_TYPES or not same_heads or learns_mask:
-            return False
-        if route == "flash":
-            square = not args.causal or query.shape[-2] == key.shape[-2]
-            return mask is None and square and head <= (192 if needs_grad(args) else 256)
-        return head <= 128 and key.shape[-2] > 1 and query.shape[-2] > 1 and not args.dropout
+    def intercept(self, router: Router, fast: bool) -> Iterator[Callable[[], object]]:
+        yield from super().intercept(router, fast)
+        if fast:
+            yield AttentionFastPath(self, router).remove
 
-    def offers(self, route: str, args: Attention) -> bool:
-        if route in FUSED_ATTENTION and self.device_type != "cpu":
-            offered = private.gpu_offers_attention(route, *args[:6], args.gqa)
-            if offered is not None:
-                return offered
-            if (
-                route == "cudnn"
-                or self.taken(args) == "math"
-                or (route, self.taken(args)) == ("flash", "efficient")
-            ):
-                return False
-        return super().offers(route, args)
+    def layout(self, like: Attention, taken: str) -> Callable[[Tensor], Tensor]:
+        return functools.partial(_laid_out, order=_memory_order(taken, like.query))
 
-    def run(self, route: str, args: Attention, taken: str) -> Any:
-        if self.is_stock(route, args, taken):
-            return self.stock(args)
-        if route in _UNFUSED:
-            return self.run_within(SCORES_AT_ONCE * _BYTES_PER_SCORE, route, args, taken)
-        output = (
-            kernels.on_fused_backend(route, args)
-            if route in FUSED_ATTENTION
-            else super().run(route, args, taken)
-        )
-        return _laid_out(output, _memory_order(taken, args.query))
-
-    def _runner(self, route: str, like: Attention, taken: str) -> kernels.RunAttention:
-        run = _straight_to(route, like, taken)
-        return super()._runner(route, like, taken) if run is None else lambda args: run(*args[:4])
+    def as_fast_path(self, route: str, args: Attention, taken: str) -> Callable[[], object] | None:
+        if needs_grad(args) or any(guard.applies(args) for guard in self.guards):
+            return None
+        kernel = self.original if route == taken else self.prepared(route, args, taken)
+        return functools.partial(self.on_operands(args, route, kernel), *args[:4])
 
     def on_operands(self, like: Attention, route: str | None, kernel: private.Kernel) -> OnOperands:
         """`kernel`, which is torch's own or runs on `route`, in the fewest steps for calls like this one."""
@@ -154,21 +114,9 @@ class AttentionOperation(Operation[Attention]):
         dropout, causal, scale, gqa = like[4:]
         return run or (lambda *operands: kernel(*operands, dropout, causal, scale=scale, enable_gqa=gqa))
 
-    def is_switched_on(self, route: str) -> bool:
-        return private.get_flag(f"sdpa.{route if route in FUSED_ATTENTION else 'math'}")
-
-    def is_stock(self, route: str, args: Attention, taken: str) -> bool:
-        return route == taken and (route != "math" or math.prod(args.scores_shape) <= SCORES_AT_ONCE)
-
-    def run_within(self, budget: int, route: str, args: Attention, taken: str) -> Any:
-        if route not in _UNFUSED:
-            return None
-        output = kernels.in_chunks(args, _UNFUSED[route], budget // _BYTES_PER_SCORE)
-        return _laid_out(output, _memory_order(taken, args.query))
-
 
 def _straight_to(route: str, like: Attention, taken: str) -> OnOperands | None:
-    run = kernels.prepared_for(route, like) if route in FUSED_ATTENTION else None
+    run = kernels.prepared_for(route, like) if route in FUSED else None
     if run is None or route == taken:
         return run
     order = _memory_order(taken, like.query)
@@ -184,14 +132,18 @@ def _straight_to(route: str, like: Attention, taken: str) -> OnOperands | None:
 
 def _memory_order(backend: str, query: Tensor) -> tuple[int, ...] | None:
     """The axes of the backend's result, outermost first. None if it is contiguous."""
-    if backend not in FUSED_ATTENTION or query.dim() != 4:
+    if backend not in FUSED:
         return None
+    if query.dim() == 3:  # From 2.14, torch gives such a call a batch of one.
+        return (1, 0, 2) if _memory_order(backend, query[None]) else None
     return HEADS_INSIDE if backend == "efficient" else kernels.memory_order(query)
 
 
 def _laid_out(output: Tensor, order: tuple[int, ...] | None) -> Tensor:
-    """As torch's own choice would have laid it out, since apps call `view` on the result."""
     if order is None:
         return output.contiguous()
     stored = output.permute(order)
-    return output if stored.is_contiguous() else stored.contiguous().movedim((0, 1, 2, 3), order)
+    return output if stored.is_contiguous() else stored.contiguous().movedim(tuple(range(len(order))), order)
+
+
+OPERATIONS = (AttentionOperation, AttentionBackward)

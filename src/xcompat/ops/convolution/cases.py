@@ -1,12 +1,14 @@
-"""Convolutions."""
+"""The calls that the probe and the tuner make, and their sizes."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.cases import channels_last
+from xcompat.ops.cases import channels_last, resized
+from xcompat.ops.family import Usage, size_by_elements
 
 
 def conv_call(
@@ -94,16 +96,56 @@ _TIMED = {
 }
 
 
-def cases(op: str, dtype: str, device_name: str) -> dict[str, Call]:
+def cases(op: str, dtype: str, card: str) -> dict[str, Call]:
     variants = dict(_VARIANTS[op.partition("_backward")[0]])
-    if (op, dtype) == ("conv2d", "float16") and "GTX 16" in device_name:
+    if (op, dtype) == ("conv2d", "float16") and "GTX 16" in card:
         variants["the size that gives black images"] = ((2, 640, 64, 64), 640, 3, {"padding": 1})
     return {name: conv_call(op, dtype, *sizes, **rest) for name, (*sizes, rest) in variants.items()}  # type: ignore[arg-type]
 
 
 def timed_case(op: str, dtype: str) -> Call | None:
-    """A call large enough for a ruinous kernel to show on a GPU."""
     if op not in _TIMED:
         return None
     shape, channels, kernel, rest = _TIMED[op]
     return conv_call(op, dtype, shape, channels, kernel, **rest)  # type: ignore[arg-type]
+
+
+def size_class(call: Call) -> str:
+    out_channels, in_channels, *kernel = call.tensors["weight"].shape
+    stride, dilation = (math.prod(call.options[name]) for name in ("stride", "dilation"))
+    return (
+        f"{in_channels} x {out_channels} channels, kernel {'x'.join(map(str, kernel))}, "
+        f"stride {stride}, dilation {dilation}, groups {call.options['groups']}, {size_by_elements(call)}"
+    )
+
+
+def work(call: Call) -> float:
+    input, weight = call.tensors["input"].shape, call.tensors["weight"].shape
+    return math.prod(input) * math.prod(weight) / max(input[1], 1)
+
+
+def grown(call: Call, steps: int) -> Call:
+    long, short = {-1: steps * call.options["stride"][-1]}, {-1: steps}
+    transposed = call.options["transposed"]
+    return resized(
+        call, {"input": short if transposed else long, "grad_output": long if transposed else short}
+    )
+
+
+def usual(dtype: str, on_gpu: bool) -> Iterator[Usage]:
+    """SDXL's UNet and VAE, a vocoder, an upsampler, and a video model."""
+    unit = 32 if on_gpu else 16  # People who generate on a CPU make 512 px images.
+    for batch, calls, sizes in (
+        (2, 300, ((320, 4), (640, 2), (1280, 1))),
+        (1, 6, ((512, 4), (512, 8), (256, 16), (128, 32))),
+    ):
+        for channels, side in sizes:
+            shape = (batch, channels, side * unit, side * unit)
+            yield Usage(conv_call("conv2d", dtype, shape, channels, 3, padding=1), calls)
+    for channels, length, step in ((512, 800, 8), (256, 6400, 8), (128, 51200, 2)):
+        signal = (1, channels, length), channels // 2, 2 * step
+        yield Usage(conv_call("conv_transpose1d", dtype, *signal, stride=step, padding=step // 2), 100, 100)
+    image = (1, 256, 8 * unit, 8 * unit)
+    yield Usage(conv_call("conv_transpose2d", dtype, image, 128, 4, stride=2, padding=1), 1)
+    if on_gpu and dtype != "float32":
+        yield Usage(conv_call("conv3d", dtype, (1, 96, 6, 480, 832), 96, 3, padding=1), 100)

@@ -1,4 +1,4 @@
-"""Lanes for the six convolutions of torch.nn.functional.
+"""The fast path for the six convolutions of torch.nn.functional.
 
 The router takes the place of aten::convolution, and a lane enters one step below it, at aten::_convolution.
 """
@@ -16,8 +16,9 @@ from torch.overrides import has_torch_function_variadic as is_overridden
 
 from xcompat.ops import private
 from xcompat.ops.convolution.kernels import Conv
-from xcompat.ops.convolution.operation import is_native_by_flag
-from xcompat.ops.fast_path import Lanes
+from xcompat.ops.convolution.routes import is_native_by_flag
+from xcompat.ops.fast_path import FastPath
+from xcompat.ops.operation import Router, Shortcut
 from xcompat.ops.private import (
     PLAIN_TYPES,
     convolve,
@@ -28,8 +29,6 @@ from xcompat.ops.private import (
     is_deterministic,
     may_autocast,
 )
-from xcompat.routing import recovery
-from xcompat.routing.router import Router, Shortcut
 
 _NO_LANE = ()
 _BY_VALUE = 2
@@ -48,10 +47,10 @@ class _Listener(threading.local):
     """While a stand-in asks for them: the calls that reach the router, as torch has completed and cast them."""
 
 
-class ConvolutionLanes(Lanes):
+class ConvolutionFastPath(FastPath):
     names = tuple(f"conv{kind}{dims}d" for kind in ("", "_transpose") for dims in (1, 2, 3))
 
-    def __init__(self, router: Router) -> None:
+    def __init__(self, operation: Any, router: Router) -> None:
         self._listener, route, flags = _Listener(), router.kernel(), private.convolution_flags
 
         def kernel(*args: Any) -> Any:
@@ -63,13 +62,12 @@ class ConvolutionLanes(Lanes):
                 heard.append(args)
             return route(*args)
 
-        device_type = router.operation.device_type
-        remove = private.override("aten::convolution", device_type, private.hidden_from_compiler(kernel))
-        super().__init__(router)
-        self._unregister.append(remove)
+        super().__init__(operation, router)
+        hidden = private.hidden_from_compiler(kernel)
+        self._unregister.append(private.override("aten::convolution", operation.device_type, hidden))
 
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
-        lanes, name, autocast_dtype = self._lanes, original.__name__, self._router.operation.autocast_dtype
+        lanes, name, autocast_dtype = self._lanes, original.__name__, self._operation.autocast_dtype
         is_compiling = torch.compiler.is_dynamo_compiling
 
         def convolution(input: Any, weight: Any, bias: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -89,7 +87,7 @@ class ConvolutionLanes(Lanes):
                     may_autocast() and autocast_dtype(), marshal.dumps((args, kwargs), _BY_VALUE),
                 )  # fmt: skip
                 lane = lanes.get(brief)
-            except (RuntimeError, TypeError, ValueError):  # A nested tensor, or a size of a type of its own.
+            except private.FAILURES:  # A nested tensor, or a size of a type of its own.
                 lane = _NO_LANE
             if lane:
                 stride, padding, dilation, transposed, extra, groups, use_library, tf32 = lane
@@ -99,10 +97,8 @@ class ConvolutionLanes(Lanes):
                         cudnn_searches(), cudnn_is_deterministic() or is_deterministic(), use_library,
                         private.convolves_in_tf32() if tf32 is None else tf32,
                     )  # fmt: skip
-                except RuntimeError as error:
-                    if not recovery.may_retry(error, input.device):
-                        raise
-                lanes.pop(brief, None)
+                except private.FAILURES:  # torch's own path has the right result, or the right error.
+                    lane = lanes[brief] = _NO_LANE
             if lane is _NO_LANE:
                 return original(input, weight, bias, *args, **kwargs)
             return self._learn(brief, original, input, weight, bias, *args, **kwargs)
@@ -118,14 +114,14 @@ class ConvolutionLanes(Lanes):
         # torch batches, pads and splits some calls first, and those have no lane.
         is_whole = len(heard) == 1 and heard[0][0].shape == args[0].shape
         if is_whole and not private.is_transformed() and _is_plain([args[3:], *kwargs.values()]):
-            operation = self._router.operation
+            operation = self._operation
             if shortcut := self._router.settled(operation.key(*heard[0])):
-                self._remember(brief, self._lane(operation.make(heard[0]), shortcut))
+                self._remember(brief, operation.make(heard[0]), shortcut)
         return output
 
     def _lane(self, conv: Conv, shortcut: Shortcut) -> tuple[Any, ...]:
         """The call's geometry, whether the library may have it, and the TF32 flag unless that must be read."""
-        operation = self._router.operation
+        operation = self._operation
         if operation.autocast_dtype() and not private.is_autocast(operation.function, operation.device_type):
             return _NO_LANE
         if not shortcut.is_free and not (shortcut.route == "native" and is_native_by_flag(conv)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,27 @@ class Conv(NamedTuple):
     @property
     def dims(self) -> int:
         return self.weight.dim() - 2
+
+    def per_dimension(self) -> Conv:
+        """torch also takes one number for all dimensions."""
+        if (
+            len(self.stride)
+            == len(self.padding)
+            == len(self.dilation)
+            == len(self.output_padding)
+            == self.dims
+        ):
+            return self
+        sizes = {name: getattr(self, name) for name in ("stride", "padding", "dilation", "output_padding")}
+        return self._replace(**{name: [*each] * self.dims for name, each in sizes.items() if len(each) == 1})  # type: ignore[arg-type]
+
+    @property
+    def op(self) -> str:
+        return f"conv{'_transpose' if self.transposed else ''}{self.dims}d"
+
+    @property
+    def largest_operand(self) -> int:
+        return max(self.input.numel(), math.prod(self.output_shape))
 
     @property
     def reach(self) -> list[int]:

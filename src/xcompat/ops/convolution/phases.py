@@ -1,4 +1,4 @@
-"""A transposed convolution as one forward convolution.
+"""A transposed convolution as forward convolutions, usually one.
 
 The forward convolution computes every phase of the stride as channels of its own, and these are then
 interleaved. Inserting zeros into the input would give the same values for stride ** dims times the work.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import torch
@@ -39,7 +40,7 @@ class _Axis(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _axis(size: int, step: int, gap: int, pad: int, extra: int, length: int) -> _Axis:
     """For a kernel of `size` and an output of `length`."""
-    taps, dilation = (size, gap) if step == 1 else (-(-((size - 1) * gap + 1) // step), 1)
+    taps, dilation = size // step, gap
     margin = (taps - 1) * dilation
     skipped = min(margin, max(pad - extra, 0) // step)  # Rows that the padding would cut off whole.
     start = pad - skipped * step
@@ -57,13 +58,6 @@ def _axis(size: int, step: int, gap: int, pad: int, extra: int, length: int) -> 
 
 def _phase_weights(conv: Conv, axes: list[_Axis]) -> Tensor:
     weight, dims = conv.weight, conv.dims
-    sizes = [axis.taps * step for axis, step in zip(axes, conv.stride, strict=True)]
-    gaps = [gap if step > 1 else 1 for gap, step in zip(conv.dilation, conv.stride, strict=True)]
-    if max(gaps) > 1 or sizes != list(weight.shape[2:]):  # Every phase needs the same taps, without holes.
-        filled = weight.new_zeros(*weight.shape[:2], *sizes)
-        places = (slice(0, size * gap, gap) for size, gap in zip(weight.shape[2:], gaps, strict=True))
-        filled[(slice(None), slice(None), *places)] = weight
-        weight = filled
     tap_and_phase = [size for axis, step in zip(axes, conv.stride, strict=True) for size in (axis.taps, step)]
     weight = weight.reshape(conv.groups, -1, weight.shape[1], *tap_and_phase)
     taps = list(range(3, 3 + 2 * dims, 2))
@@ -93,9 +87,35 @@ def _interleave(phases: Tensor, output: Tensor, conv: Conv, axes: list[_Axis]) -
             torch.add(source, bias, out=target)
 
 
+def _phase_by_phase(conv: Conv, forward: RunConv) -> Tensor:
+    """Where the phases differ in their taps. Zeros to even them out would turn one infinity into many NaNs."""
+    shape, dims = conv.output_shape, conv.dims
+    output = conv.input.new_zeros(shape)
+    shared = list(map(math.gcd, conv.stride, conv.dilation))
+    periods = [step // each for step, each in zip(conv.stride, shared, strict=True)]
+    gaps = [gap // each for gap, each in zip(conv.dilation, shared, strict=True)]
+    plain = Conv(conv.input, conv.weight, None, [1] * dims, [0] * dims, gaps, True, [0] * dims, *conv[8:])
+    for firsts in itertools.product(*map(range, map(min, periods, conv.weight.shape[2:]))):
+        taps = (slice(first, None, period) for first, period in zip(firsts, periods, strict=True))
+        phase = transposed_as_forward(
+            plain._replace(weight=conv.weight[(slice(None), slice(None), *taps)]), forward
+        )
+        starts = [
+            first * gap - pad for first, gap, pad in zip(firsts, conv.dilation, conv.padding, strict=True)
+        ]
+        places = (slice(start % step, None, step) for start, step in zip(starts, conv.stride, strict=True))
+        target = output[(slice(None), slice(None), *places)]
+        skipped = [-(start // step) for start, step in zip(starts, conv.stride, strict=True)]
+        target.copy_(window(phase, skipped, target.shape[2:]))
+    return output if conv.bias is None else output.add_(conv.bias.view(-1, *[1] * dims))
+
+
 def transposed_as_forward(conv: Conv, forward: RunConv) -> Tensor:
     """For any stride, padding, output padding, dilation and groups. It records no gradients."""
     shape, dims = conv.output_shape, conv.dims
+    steps = zip(conv.weight.shape[2:], conv.stride, conv.dilation, strict=True)
+    if any(size % step or min(step, gap) > 1 for size, step, gap in steps):
+        return _phase_by_phase(conv, forward)
     geometry = conv.weight.shape[2:], conv.stride, conv.dilation, conv.padding, conv.output_padding, shape[2:]
     axes = list(map(_axis, *geometry))
     padding, dilation = [axis.padding for axis in axes], [axis.dilation for axis in axes]

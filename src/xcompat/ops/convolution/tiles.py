@@ -60,8 +60,13 @@ def in_tiles(
 ) -> Tensor:
     if pieces <= 1:
         return run(conv)
-    like = conv.input
-    output = torch.empty(conv.output_shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
+    batch, channels, *sizes = conv.output_shape
+    is_plain = memory_format == torch.contiguous_format
+    output = (
+        conv.input.new_empty(batch, channels, *sizes)
+        if is_plain
+        else conv.input.new_empty(batch, *sizes, channels).movedim(-1, 1)
+    )
     for tile in _tiles(output.shape, pieces):
         piece, found = _piece(conv, tile)
         _cut(output, tile).copy_(_cut(run(piece), found))

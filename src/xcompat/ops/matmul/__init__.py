@@ -1,1 +1,28 @@
-"""matmul"""
+"""Matrix products. With a bias torch uses another library (cuBLASLt, hipBLASLt) than for a plain one."""
+
+from xcompat.calls import Call, TensorSpec
+from xcompat.ops.family import AS_PRODUCTS, LAST_RESORTS, Family, Op, RouteSpec
+
+_BLAS = RouteSpec("blas", "the BLAS library", builtin=True)
+
+
+def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
+    def product(function: str, batch: tuple[int, ...]) -> Call:
+        operands = {"self": TensorSpec((*batch, 77, 64), dtype), "mat2": TensorSpec((*batch, 64, 48), dtype)}
+        return Call(op, function, dtype, operands)
+
+    if op == "matmul":
+        return {"one product": product("aten::mm", ()), "a batch": product("aten::bmm", (4,))}
+    tensors = {"self": TensorSpec((128,), dtype), "mat1": TensorSpec((77, 128), dtype)}
+    tensors["mat2"] = TensorSpec((128, 128), dtype, strides=(1, 128), scale=0.1)
+    return {"Linear(128, 128)": Call(op, "aten::addmm", dtype, tensors)}
+
+
+FAMILY = Family(
+    (
+        Op("matmul", "matmul", "matrix product", (_BLAS, *LAST_RESORTS), underlies_others=True),
+        Op("linear", "linear", "linear layer with bias", (_BLAS, AS_PRODUCTS, *LAST_RESORTS)),
+    ),
+    _cases,
+    lambda call, route: f"torch.{call.function.removeprefix('aten::')}(x, {', '.join([*call.tensors][1:])})",
+)

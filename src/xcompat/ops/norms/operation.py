@@ -1,19 +1,16 @@
-"""Batch norm, which instance norm also uses, and group norm."""
+"""Batch norm and group norm, and their formulas in simpler ops."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from xcompat.ops import private
+from xcompat.ops import LIBRARY, private
 from xcompat.ops.operation import INDEX_LIMIT, Guard, Operation, Values, needs_grad
-
-
-def _wide(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, widened
 
 
 def _per_channel(tensor: Tensor, like: Tensor) -> Tensor:
@@ -38,9 +35,48 @@ def _fits_channels(input: Tensor, *per_channel: Tensor | None) -> bool:
     )
 
 
+def _in_format(memory_format: torch.memory_format) -> Callable[[Tensor], Tensor]:
+    return lambda output: output.contiguous(memory_format=memory_format)
+
+
+def _with_strides(strides: tuple[int, ...]) -> Callable[[Tensor], Tensor]:
+    return lambda output: (
+        output
+        if output.stride() == strides
+        else output.new_empty_strided(output.shape, strides).copy_(output)
+    )
+
+
+def _batch_norm(*args: Any) -> Tensor:
+    input, weight, bias, mean, variance, training, momentum, epsilon = args[:8]
+    values = widened(input)
+    if training:
+        running = mean, variance
+        variance, mean = torch.var_mean(values, [0, *range(2, input.dim())], correction=0)
+        count = input.numel() // input.shape[1]
+        for statistic, seen in zip(running, (mean, variance * count / max(count - 1, 1)), strict=True):
+            if statistic is not None:
+                statistic.detach().copy_(widened(statistic).lerp(seen.detach(), momentum))
+    normal = (values - _per_channel(mean, input)) * _per_channel((widened(variance) + epsilon).rsqrt(), input)
+    return _affine(normal, weight, bias, input)
+
+
+def _group_norm(*args: Any) -> Tensor:
+    input, groups, weight, bias, epsilon = args[:5]
+    grouped = widened(input).reshape(input.shape[0], groups, -1)
+    variance, mean = torch.var_mean(grouped, -1, correction=0, keepdim=True)
+    return _affine(((grouped - mean) * (variance + epsilon).rsqrt()).view(input.shape), weight, bias, input)
+
+
 class BatchNorm(Operation[Values]):
     functions = ("aten::batch_norm",)
     ops = ("batch_norm", "batch_norm_backward")
+    routes = {
+        LIBRARY: TORCHS_OWN,
+        "native": Formula(lambda *args: torch.native_batch_norm(*args[:8])[0]),
+        "decomposed": Formula(_batch_norm),
+    }
+    fills = {"running_var": "positive"}
     guards = (Guard("batch-norm-limit", lambda args: args[0].numel() > INDEX_LIMIT),)
     may_refuse = True
 
@@ -68,47 +104,26 @@ class BatchNorm(Operation[Values]):
         usable = input.dim() >= 3 and input.dtype != torch.bfloat16 and weight.dtype != torch.float16
         return self.library if usable else "native"
 
-    def accepts(self, route: str, args: Values) -> bool:
-        return route in ("native", "decomposed")
-
-    def run(self, route: str, args: Values, taken: str) -> Any:
-        if route == taken:
-            return self.stock(args)
-        if route == "native":
-            return torch.native_batch_norm(*args[:8])[0]
-        input, weight, bias, mean, variance, training, momentum, epsilon = args[:8]
-        values = _wide(input)
-        if training:
-            running = mean, variance
-            variance, mean = torch.var_mean(values, [0, *range(2, input.dim())], correction=0)
-            count = input.numel() // input.shape[1]
-            for statistic, seen in zip(running, (mean, variance * count / max(count - 1, 1)), strict=True):
-                if statistic is not None:
-                    statistic.detach().copy_(_wide(statistic).lerp(seen.detach(), momentum))
-        normal = (values - _per_channel(mean, input)) * _per_channel(
-            (_wide(variance) + epsilon).rsqrt(), input
-        )
-        return _affine(normal, weight, bias, input)
+    def layout(self, like: Values, taken: str) -> Callable[[Tensor], Tensor]:
+        input = like[0]
+        if input.is_cuda and taken == "native":
+            return _with_strides(torch.empty_like(input, device="meta").stride())
+        is_plain = not input.is_cuda and input.is_contiguous()
+        return _in_format(torch.contiguous_format if is_plain else private.suggested_format(input))
 
 
 class GroupNorm(Operation[Values]):
     functions = ("aten::group_norm",)
     ops = ("group_norm", "group_norm_backward")
+    routes = {"native": TORCHS_OWN, "decomposed": Formula(_group_norm), **ELSEWHERE}
 
     def is_valid(self, args: Values) -> bool:
         input, groups, weight, bias = args[:4]
         fits = super().is_valid(args) and _fits_channels(input, weight, bias)
         return fits and groups > 0 and input.shape[1] % groups == 0
 
-    def accepts(self, route: str, args: Values) -> bool:
-        return route == "decomposed" or super().accepts(route, args)
+    def layout(self, like: Values, taken: str) -> Callable[[Tensor], Tensor]:
+        return _in_format(torch.contiguous_format if like[0].is_cuda else private.suggested_format(like[0]))
 
-    def run(self, route: str, args: Values, taken: str) -> Any:
-        if route != "decomposed":
-            return super().run(route, args, taken)
-        input, groups, weight, bias, epsilon = args[:5]
-        grouped = _wide(input).reshape(input.shape[0], groups, -1)
-        variance, mean = torch.var_mean(grouped, -1, correction=0, keepdim=True)
-        return _affine(
-            ((grouped - mean) * (variance + epsilon).rsqrt()).view(input.shape), weight, bias, input
-        )
+
+OPERATIONS = (BatchNorm, GroupNorm)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xcompat.ops import private
-from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Values, map_tensors, tensors_in
+from xcompat.ops import LIBRARY, private
+from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Values
 from xcompat.ops.rnn import kernels
 from xcompat.ops.rnn.kernels import Stack
+from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Route, Run, map_tensors, tensors_in
 
 
 def _is_packed(args: Values) -> bool:
@@ -53,6 +55,24 @@ def _in_time_chunks(args: Values, run: Callable[[Values], Any]) -> Any:
     return _time_first(output, args), *state
 
 
+def _stepwise(function: str, args: Values) -> Any:
+    stack, cell = _stack(args), function.removeprefix("aten::").partition(".")[0]
+    if _is_packed(args):
+        return kernels.layer_by_layer(
+            args[0], stack, kernels.stepwise(cell, stack.has_biases, args[1].tolist())
+        )
+    sequence = _time_first(args[0], args)
+    steps, batch = sequence.shape[:2]
+    direction = kernels.stepwise(cell, stack.has_biases, [batch] * steps)
+    output, *state = kernels.layer_by_layer(sequence.flatten(0, 1), stack, direction)
+    return _time_first(output.unflatten(0, (steps, batch)), args), *state
+
+
+class _Stepwise(Route):
+    def kernel(self, operation: Recurrent, like: Values, budget: int | None) -> Run:
+        return functools.partial(_stepwise, operation.function)
+
+
 class Recurrent(Operation[Values]):
     functions = tuple(
         f"aten::{cell}.{form}"
@@ -60,6 +80,7 @@ class Recurrent(Operation[Values]):
         for form in ("input", "data")
     )
     ops = ("rnn", "rnn_backward")
+    routes = {LIBRARY: TORCHS_OWN, "native": TORCHS_OWN, "stepwise": _Stepwise(), **ELSEWHERE}
     guards = (
         Guard("rnn-layout", _has_scattered_state, _with_contiguous_state),
         Guard("rnn-length-limit", _is_too_long, _in_time_chunks),
@@ -89,19 +110,5 @@ class Recurrent(Operation[Values]):
             usable = plain_lstm and private.get_flag("onednn.enabled") and private.onednn_supports(dtype)
         return self.library if usable else "native"
 
-    def accepts(self, route: str, args: Values) -> bool:
-        return route == "stepwise" or (not _is_packed(args) and super().accepts(route, args))
 
-    def run(self, route: str, args: Values, taken: str) -> Any:
-        if route != "stepwise":
-            return super().run(route, args, taken)
-        stack, cell = _stack(args), self.function.removeprefix("aten::").partition(".")[0]
-        if _is_packed(args):
-            return kernels.layer_by_layer(
-                args[0], stack, kernels.stepwise(cell, stack.has_biases, args[1].tolist())
-            )
-        sequence = _time_first(args[0], args)
-        steps, batch = sequence.shape[:2]
-        direction = kernels.stepwise(cell, stack.has_biases, [batch] * steps)
-        output, *state = kernels.layer_by_layer(sequence.flatten(0, 1), stack, direction)
-        return _time_first(output.unflatten(0, (steps, batch)), args), *state
+OPERATIONS = (Recurrent,)

@@ -1,1 +1,84 @@
-"""sampling"""
+"""Resizing (interpolate) and grid_sample."""
+
+from xcompat.calls import Call, TensorSpec
+from xcompat.ops.cases import channels_last, repeated
+from xcompat.ops.family import (
+    GPUS,
+    LAST_RESORTS,
+    NATIVE,
+    ON_LIBRARY,
+    SEEN_ON_H100,
+    Family,
+    Quirk,
+    with_backward,
+)
+
+_GRID_ROUTES = (ON_LIBRARY._replace(runtimes=("cuda", "zluda")), NATIVE, *LAST_RESORTS)
+_REPRODUCERS = {
+    "aten::upsample_nearest2d.vec": 'F.interpolate(input, scale_factor={scale_factors}, mode="nearest")',
+    "aten::upsample_bilinear2d.vec": 'F.interpolate(input, scale_factor={scale_factors}, mode="bilinear")',
+    "aten::grid_sampler": "F.grid_sample(input, grid, align_corners={align_corners})",
+}
+
+
+def interpolate_call(mode: str, input: TensorSpec) -> Call:
+    dims = len(input.shape) - 2
+    options = {"scale_factors": [2.0] * dims} | ({} if mode == "nearest" else {"align_corners": False})
+    return Call("interpolate", f"aten::upsample_{mode}{dims}d.vec", input.dtype, {"input": input}, options)
+
+
+def grid_sample_call(dtype: str, shape: tuple[int, ...], sizes: tuple[int, ...], align_corners: bool) -> Call:
+    grid = TensorSpec(
+        (shape[0], *sizes, len(sizes)), dtype, fill="between_pixels", scale=shape[-1] - align_corners
+    )
+    options = {"interpolation_mode": 0, "padding_mode": 0, "align_corners": align_corners}
+    tensors = {"input": TensorSpec(shape, dtype), "grid": grid}
+    return Call("grid_sample", "aten::grid_sampler", dtype, tensors, options)
+
+
+def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
+    if op == "grid_sample":
+        return {
+            "aligned corners": grid_sample_call(dtype, (2, 4, 5, 5), (6, 6), True),
+            "default": grid_sample_call(dtype, (2, 4, 4, 4), (6, 6), False),
+        }
+    image = TensorSpec((2, 8, 9, 9), dtype)
+    return {
+        "nearest": interpolate_call("nearest", image),
+        "bilinear, channels_last": interpolate_call("bilinear", channels_last(image)),
+    }
+
+
+QUIRKS = (
+    Quirk(
+        "grid-sample-limit", "grid_sample fails with more than 65,535 samples or 2^31 elements",
+        ("cuda", "zluda"), ("cudnn",), SEEN_ON_H100,
+        lambda: [
+        repeated(grid_sample_call("float16", (8, 2, 3, 3), (2, 2), True), 1 << 13, input=0, grid=0)
+    ],
+    ),
+    Quirk(
+        "interpolate-index-limit", "resizing fails beyond 2^31 elements",
+        GPUS, ("native",), "https://github.com/Kwai-Kolors/Kolors/issues/24",
+        lambda: [
+        repeated(
+            interpolate_call("nearest", channels_last(TensorSpec((1, 32, 256, 256), "float16"))), 257, input=0
+        )
+    ], unsafe=True,
+    ),
+)  # fmt: skip
+FAMILY = Family(
+    (
+        *with_backward("interpolate", "resizing", NATIVE, *LAST_RESORTS),
+        *with_backward(
+            "grid_sample",
+            "grid sampling",
+            *_GRID_ROUTES,
+            tolerance=2.0,
+            descriptors=("cudnnSpatialTransformer",),
+        ),
+    ),
+    _cases,
+    lambda call, route: _REPRODUCERS[call.function].format(**call.options),
+    QUIRKS,
+)

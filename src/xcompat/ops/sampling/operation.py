@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from xcompat.ops import private
+from xcompat.ops import LIBRARY, private
 from xcompat.ops.operation import GRID_LIMIT, INDEX_LIMIT, Guard, Operation, Values, spans
+from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula
 
 _BILINEAR = _ZEROS = 0
 _CUDNN_CHANNEL_LIMIT = 1024
@@ -25,6 +25,11 @@ def _is_too_large_to_sample(args: Values) -> bool:
 class GridSample(Operation[Values]):
     functions = ("aten::grid_sampler",)
     ops = ("grid_sample", "grid_sample_backward")
+    routes = {
+        LIBRARY: TORCHS_OWN,
+        "native": Formula(lambda *args: getattr(torch, f"grid_sampler_{args[0].dim() - 2}d")(*args)),
+        **ELSEWHERE,
+    }
     # torch's own kernel is a single fused one too, and has no such limits.
     guards = (Guard("grid-sample-limit", _is_too_large_to_sample),)
     may_refuse = True
@@ -44,14 +49,6 @@ class GridSample(Operation[Values]):
             and input.shape[1] <= _CUDNN_CHANNEL_LIMIT
         )
         return "cudnn" if on_cudnn else "native"
-
-    def accepts(self, route: str, args: Values) -> bool:
-        return route == "native" or super().accepts(route, args)
-
-    def run(self, route: str, args: Values, taken: str) -> Any:
-        if route == "native":
-            return (torch.grid_sampler_2d if args[0].dim() == 4 else torch.grid_sampler_3d)(*args)
-        return super().run(route, args, taken)
 
 
 def _largest_plane(args: Values) -> int:
@@ -89,4 +86,12 @@ class Interpolate(Operation[Values]):
         )
     )
     ops = ("interpolate", "interpolate_backward")
+    routes = {"native": TORCHS_OWN, **ELSEWHERE}
     guards = (Guard("interpolate-index-limit", _is_too_large_to_resize, _resize_in_pieces),)
+
+    def layout(self, like: Values, taken: str) -> Callable[[Tensor], Tensor]:
+        memory_format = private.suggested_format(like[0])
+        return lambda output: output.contiguous(memory_format=memory_format)
+
+
+OPERATIONS = (GridSample, Interpolate)

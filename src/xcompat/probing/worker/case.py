@@ -1,4 +1,4 @@
-"""Run one call on one route, twice, and compare both results with float64."""
+"""Run one call on one route a few times, and compare each result with float64."""
 
 from __future__ import annotations
 
@@ -14,36 +14,31 @@ import torch
 
 from xcompat import failures
 from xcompat.calls import Call
-from xcompat.ops import FUSED_ATTENTION, private
+from xcompat.ops import private, routes_of
 from xcompat.probing.tasks import AS_THE_APP, Case, CaseReply
-from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker.prepared_call import PreparedCall, Unavailable
-from xcompat.probing.worker.verdicts import difference, verdict_on
+from xcompat.probing.worker.verdicts import allowance, difference, verdict_on
 from xcompat.process.server import note
 
-_KEPT_TRIALS, _LARGEST_KEPT = 1024, 1 << 17
-_trials: dict[tuple[str, int], PreparedCall] = {}
+_MOST_KEPT, _LARGEST_KEPT = 1024, 1 << 17
+_kept: dict[tuple[str, int], PreparedCall] = {}
 
 
-def _trial(call: Call) -> PreparedCall:
+def _prepare(call: Call) -> PreparedCall:
     """Routes share a call's operands and reference."""
     key = repr(call), threading.get_ident()
-    trial = _trials.get(key) or PreparedCall(call)
-    size = trial.call.repeats * max(math.prod(spec.shape) for spec in trial.call.tensors.values())
-    if size <= _LARGEST_KEPT and len(_trials) < _KEPT_TRIALS:
-        _trials[key] = trial
-    return trial
+    prepared = _kept.get(key) or PreparedCall(call)
+    size = prepared.call.repeats * max(math.prod(spec.shape) for spec in prepared.call.tensors.values())
+    if size <= _LARGEST_KEPT and len(_kept) < _MOST_KEPT:
+        _kept[key] = prepared
+    return prepared
 
 
 @contextlib.contextmanager
-def _only(backend: str | None, op: str) -> Iterator[None]:
+def _only(backend: str | None, call: Call) -> Iterator[None]:
     """Set the flags as an app does that asks for one backend."""
-    if backend is None:
-        wanted = {}
-    elif op.startswith("sdpa"):
-        wanted = {f"sdpa.{name}": name == backend for name in (*FUSED_ATTENTION, "math")}
-    else:
-        wanted = dict.fromkeys(("cudnn.enabled", "onednn.enabled"), backend != "native")
+    routes = routes_of(call.op, "cpu" if call.device == "cpu" else "rocm" if torch.version.hip else "cuda")
+    wanted = {route.flag: route.name == backend for route in routes if route.flag and backend}
     before = {name: private.get_flag(name) for name in wanted}
     try:
         for name, value in wanted.items():
@@ -54,51 +49,50 @@ def _only(backend: str | None, op: str) -> Iterator[None]:
             private.set_flag(name, value)
 
 
-def _judge(trial: PreparedCall, outputs: list[list[Any]], slack: float) -> CaseReply:
+def _judge(prepared: PreparedCall, outputs: list[list[Any]]) -> CaseReply:
     note("reference")
     try:
-        expected = trial.expected
+        expected = prepared.expected
     except Exception as error:
         return CaseReply("inconclusive", f"no float64 reference: {failures.first_line(error)}")
     gaps = [
-        (difference(got, right, trial.call.repeats), index)
+        (difference(got, right, prepared.call.repeats), index, allowance(prepared.call, right))
         for output in outputs
         for index, (got, right) in enumerate(zip([*output, *[None] * len(expected)], expected, strict=False))
         # torch may leave a gradient of nothing but zeros undefined.
         if right is not None and not (index and got is None and not right.any())
     ]
-    gap, index = max(gaps, default=(0.0, 0))
-    if gap <= tolerance(trial.call) * slack:
-        return CaseReply(error=gap)
+    beyond = [(gap, index) for gap, index, allowed in gaps if gap > allowed]
+    if not beyond:
+        return CaseReply(error=max((gap for gap, *_ in gaps), default=0.0))
+    gap, index = max(beyond)
     if math.isinf(gap):
         return CaseReply("wrong", f"result {index} is NaN, infinite or missing")
     return CaseReply("wrong", f"result {index} is off by {gap:.2g} of its largest value", error=gap)
 
 
-def _examine(trial: PreparedCall, task: Case) -> CaseReply:
+def _examine(prepared: PreparedCall, task: Case) -> CaseReply:
     route, within = task.route, task.within
     outputs, seconds = [], []
-    with _only(within, trial.call.op):
-        args = trial.args
+    with _only(within, prepared.call):
+        args = prepared.args
         try:
-            taken = trial.operation.taken(args)
+            taken = prepared.operation.taken(args)
         except RuntimeError as error:
             return CaseReply("unsupported", failures.first_line(error))
-        if within not in (None, taken) or (route != AS_THE_APP and not trial.operation.offers(route, args)):
+        if within not in (None, taken) or (route != AS_THE_APP and prepared.objections(route, args, taken)):
             return CaseReply("unsupported", taken=taken)
         for _ in range(task.runs):
             started = time.perf_counter()
-            outputs.append(trial.run(route, args, taken))
-            trial.synchronize()
+            outputs.append(prepared.run(route, args, taken))
+            prepared.synchronize()
             seconds.append(time.perf_counter() - started)
-    return replace(
-        _judge(trial, outputs, task.slack), taken=taken, first_seconds=seconds[0], seconds=seconds[-1]
-    )
+    return replace(_judge(prepared, outputs), taken=taken, first_seconds=seconds[0], seconds=seconds[-1])
 
 
 def run(task: Case) -> CaseReply:
     try:
-        return _examine(_trial(task.call), task)
+        return _examine(_prepare(task.call), task)
     except Unavailable as error:
         return CaseReply("unsupported", str(error))
     except Exception as error:

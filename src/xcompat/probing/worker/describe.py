@@ -10,6 +10,7 @@ import torch
 
 from xcompat.detection.loaded import loaded_libraries
 from xcompat.detection.model import Device, Runtime, TorchBuild, TorchView
+from xcompat.ops import OPS
 from xcompat.probing.tasks import Describe, Description
 
 _SOURCE = "torch, in the probe's worker"
@@ -47,4 +48,5 @@ def run(task: Describe) -> Description:
         _SOURCE,
     )
     view = TorchView(build, (cpu,) if cpu else gpus, loaded_libraries())
-    return Description(view=view, torchvision=bool(importlib.util.find_spec("torchvision")))
+    packages = {op.package for op in OPS.values() if op.package}
+    return Description(view=view, packages=tuple(filter(importlib.util.find_spec, packages)))

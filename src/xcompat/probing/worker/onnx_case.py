@@ -15,9 +15,9 @@ import torch
 
 from xcompat import failures
 from xcompat.calls import Call
+from xcompat.ops import tolerance
 from xcompat.probing.onnx import CPU
 from xcompat.probing.tasks import OnnxCase, OnnxReply
-from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker.onnx_model import convolution_model
 from xcompat.probing.worker.onnx_providers import runtime
 from xcompat.probing.worker.prepared_call import PreparedCall

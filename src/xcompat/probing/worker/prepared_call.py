@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import math
@@ -13,12 +14,10 @@ import torch
 from torch import Tensor
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops import private
-from xcompat.ops.operation import Operation, dtype_name
+from xcompat.ops import FAMILY_NAMES, OPS, family_of, part_of, private
+from xcompat.ops.operation import Operation, dtype_name, operation_for
 from xcompat.probing.tasks import AS_THE_APP
 from xcompat.probing.worker import operands
-from xcompat.probing.worker.references import right_answer
-from xcompat.routing.ops import operation_for
 
 _LARGEST_REFERENCE_ON_CPU = 1 << 17
 
@@ -27,24 +26,34 @@ class Unavailable(Exception):
     """The op does not exist in this installation."""
 
 
-def _load_torchvision_ops() -> None:
+def _load_ops(package: str) -> None:
     """Importing the package would take seconds; its library alone registers the ops."""
-    spec = importlib.util.find_spec("torchvision")
+    spec = importlib.util.find_spec(package)
     try:
         for library in Path(spec.origin or "").parent.glob("_C*") if spec else ():
             if library.suffix in (".so", ".pyd"):
                 torch.ops.load_library(str(library))
     except OSError as error:
-        raise Unavailable("torchvision does not load beside this torch") from error
-    if not private.exists("torchvision::nms"):
-        raise Unavailable("torchvision has no compiled ops")
+        raise Unavailable(f"{package} does not load beside this torch") from error
 
 
 @functools.cache
-def _operation(function: str, device_type: str) -> Operation[Any]:
-    if function.startswith("torchvision::"):
-        _load_torchvision_ops()
+def _operation(function: str, device_type: str, package: str | None) -> Operation[Any]:
+    if package:
+        _load_ops(package)
+    if not private.exists(function):
+        raise Unavailable(f"{package or 'torch'} has no {function}")
     return operation_for(function, device_type)
+
+
+def right_answer(operation: Operation[Any], args: Any) -> Any:
+    """`args` are in float64. A family's definitions cover the probe's cases, and torch's CPU kernels the rest."""
+    definition = part_of(FAMILY_NAMES[operation.ops[0]], "reference").get(operation.function)
+    is_spared = family_of(operation.ops[0]).cpu_judges_gpu and args[0].device.type != operation.device_type
+    if definition is not None and not is_spared:
+        with contextlib.suppress(NotImplementedError):
+            return definition(args)
+    return operation.enter(args)
 
 
 def _flattened(output: Any) -> list[Any]:
@@ -67,7 +76,7 @@ class _Seed(torch.autograd.Function):
 class PreparedCall:
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.operation = _operation(call.function, torch.device(call.device).type)
+        self.operation = _operation(call.function, torch.device(call.device).type, OPS[call.op].package)
         self._values = {
             name: operands.draw(name, spec, call.device)
             for name, spec in call.tensors.items()
@@ -85,11 +94,18 @@ class PreparedCall:
         grown = {name: call.options[name] * call.repeats for name in call.repeated_options}
         return operands.arguments(self.operation, replace(call, options=call.options | grown), self._tensors)
 
+    def objections(self, route: str, args: Any, taken: str) -> list[str]:
+        return (
+            []
+            if route == taken
+            else list(self.operation.route(route).objections_in_probe(self.operation, args))
+        )
+
     def run(self, route: str, args: Any, taken: str) -> list[Any]:
         """The outputs, then the gradient of each operand that needs one."""
         operation = self.operation
         output = operation.enter(args) if route in (AS_THE_APP, taken) else operation.run(route, args, taken)
-        return self._with_gradients(_flattened(output), self._tensors)
+        return self._with_gradients(_flattened(operation.comparable(args, output)), self._tensors)
 
     def _gradient_spec(self, output: Tensor) -> TensorSpec:
         """The call may give the first output's gradient a layout, under the name 'gradient'."""
@@ -121,9 +137,7 @@ class PreparedCall:
     @functools.cached_property
     def expected(self) -> list[Any]:
         largest = max(math.prod(spec.shape) for spec in self.call.tensors.values())
-        on_device = (
-            self.call.op.startswith(("conv", "sdpa", "batch_norm")) and largest > _LARGEST_REFERENCE_ON_CPU
-        )
+        on_device = family_of(self.call.op).large_reference_on_device and largest > _LARGEST_REFERENCE_ON_CPU
         device = self.call.device if on_device else "cpu"
 
         def widened(values: Tensor, spec: TensorSpec) -> Tensor:
@@ -132,7 +146,8 @@ class PreparedCall:
             return wide.contiguous().requires_grad_(spec.needs_grad)
 
         tensors = {name: widened(values, self.call.tensors[name]) for name, values in self._values.items()}
-        answer = right_answer(self.operation, operands.arguments(self.operation, self.call, tensors))
+        args = operands.arguments(self.operation, self.call, tensors)
+        answer = self.operation.comparable(args, right_answer(self.operation, args))
         return [
             None if each is None else each.detach()
             for each in self._with_gradients(_flattened(answer), tensors)

@@ -7,16 +7,13 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from xcompat.calls import Call
-from xcompat.ops import private
-from xcompat.ops.attention.operation import AttentionOperation
-from xcompat.ops.cases import in_new_shape
+from xcompat.ops import family_of, private, tolerance
 from xcompat.probing.tasks import Race, RaceReply, Timing
-from xcompat.probing.tolerances import tolerance
 from xcompat.probing.worker.prepared_call import PreparedCall
 from xcompat.probing.worker.verdicts import difference, verdict_on
 
@@ -28,47 +25,44 @@ _unseen = itertools.count(1)
 
 class _Track:
     def __init__(self, call: Call, lanes: bool) -> None:
-        self._trial = PreparedCall(call)
-        self._args = self._trial.args
-        self.taken = self._trial.operation.taken(self._args)
-        guards = self._trial.operation.guards
-        self.has_lane = lanes and call.op == "sdpa" and not any(each.applies(self._args) for each in guards)
+        self._prepared = PreparedCall(call)
+        self._args = self._prepared.args
+        self.taken = self._prepared.operation.taken(self._args)
+        self.has_lane = (
+            lanes and self._prepared.operation.as_fast_path(self.taken, self._args, self.taken) is not None
+        )
         """Whether every route is as direct as torch's own, once the router has seen the call."""
 
     def in_order(self, routes: Sequence[str], avoid: Sequence[str]) -> list[str]:
         """Those that can run the call, led by the one that the router takes without tuning."""
-        return list(self._trial.operation.candidates(self._args, self.taken, routes, avoid, rank=bool(avoid)))
-
-    def suits(self, route: str) -> bool:
-        return self._trial.operation.suits(route, self._args, self.taken)
+        return list(
+            self._prepared.operation.candidates(self._args, self.taken, routes, avoid, rank=bool(avoid))
+        )
 
     def _runner(self, route: str) -> Callable[[], object]:
-        operation, args = cast(AttentionOperation, self._trial.operation), self._args
-        if not self.has_lane:
-            return functools.partial(self._trial.run, route, args, self.taken)
-        kernel = operation.original if route == self.taken else operation.prepared(route, args, self.taken)
-        return functools.partial(operation.on_operands(args, route, kernel), *args[:4])
+        lane = self._prepared.operation.as_fast_path(route, self._args, self.taken) if self.has_lane else None
+        return lane or functools.partial(self._prepared.run, route, self._args, self.taken)
 
     def time(self, route: str, calls: int = 1) -> tuple[float, float]:
         """The seconds of one call, and the part of them spent on the host."""
         run = self._runner(route)
-        self._trial.synchronize()
+        self._prepared.synchronize()
         started = time.perf_counter()
         for _ in range(calls):
             run()
         queued = time.perf_counter()
-        self._trial.synchronize()
+        self._prepared.synchronize()
         return (time.perf_counter() - started) / calls, (queued - started) / calls
 
     def warm_up(self, route: str) -> tuple[list[Any], int]:
         """The outputs, and the peak of memory beyond what was in use."""
-        if self._trial.call.device == "cpu":
-            return self._trial.run(route, self._args, self.taken), 0
+        if self._prepared.call.device == "cpu":
+            return self._prepared.run(route, self._args, self.taken), 0
         # The first call also allocates the libraries' workspaces.
-        self._trial.run(route, self._args, self.taken)
+        self._prepared.run(route, self._args, self.taken)
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        outputs = self._trial.run(route, self._args, self.taken)
+        outputs = self._prepared.run(route, self._args, self.taken)
         return outputs, torch.cuda.max_memory_allocated() - before
 
 
@@ -93,7 +87,7 @@ def _enter(track: _Track, call: Call, routes: Sequence[str]) -> dict[str, Timing
 
 def _race(task: Race) -> RaceReply:
     call, burst = task.call, task.burst
-    lanes = bool(burst) and call.device != "cpu" and private.suits_lanes()  # Only tuning sends bursts.
+    lanes = bool(burst) and call.device != "cpu" and private.suits_fast_paths()  # Only tuning sends bursts.
     track = _Track(call, lanes)
     taken = track.taken
     entrants = track.in_order(task.routes, task.avoid)
@@ -109,8 +103,8 @@ def _race(task: Race) -> RaceReply:
         times[route] = replace(so_far, steady=(*so_far.steady, steady), host=(*so_far.host, host))
     for _ in range(task.new_shapes):
         del track
-        track = _Track(in_new_shape(call, next(_unseen)), lanes)
-        for route in filter(track.suits, contenders):
+        track = _Track(family_of(call.op).grown(call, next(_unseen)), lanes)
+        for route in [each for each in track.in_order(contenders, ()) if each in contenders]:
             times[route] = replace(times[route], new_shape=(*times[route].new_shape, track.time(route)[0]))
     return RaceReply(taken=taken, current=next(iter(entrants), None), times=times)
 

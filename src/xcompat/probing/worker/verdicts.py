@@ -1,4 +1,4 @@
-"""Turn an outcome into a status."""
+"""Turn a result or an error into a status."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from xcompat import failures
+from xcompat.calls import Call
+from xcompat.ops import family_of, tolerance
+from xcompat.ops.memory import card_is_full
 from xcompat.probing.supervisor import AnyReply
-from xcompat.routing.recovery import card_is_full
 
 _ELEMENTS_AT_ONCE = 1 << 25
 _SMALLEST_SCALE = 0.1
@@ -47,6 +49,15 @@ def difference(actual: Tensor | None, expected: Tensor, repeats: int = 1) -> flo
             gap = float((got - right).abs().max()) / max(float(right.abs().max()), _SMALLEST_SCALE)
         worst = max(worst, math.inf if math.isnan(gap) else gap)
     return worst
+
+
+def allowance(call: Call, expected: Tensor) -> float:
+    """The largest `difference` of a right result. No slack lets zeros, or half of the values, pass for one."""
+    usual, slack = tolerance(call), family_of(call.op).slack(call)
+    if slack == 1 or not expected.numel():
+        return usual
+    largest = float(expected.abs().max())
+    return max(usual, min(usual * slack, largest / max(largest, _SMALLEST_SCALE) / 2))
 
 
 def _context_is_dead(device: str) -> bool:

@@ -1,4 +1,4 @@
-"""Install a policy in the worker, as configure() would in the app. Cases enter below the lanes."""
+"""Install a policy in the worker, as configure() would in the app."""
 
 from __future__ import annotations
 
@@ -12,5 +12,5 @@ _installed: list[Installation] = []
 def run(task: Install) -> Reply:
     while _installed:
         _installed.pop().undo()
-    _installed.append(Installation(task.policy, light=False))
+    _installed.append(Installation(task.policy))
     return Reply()

@@ -1,0 +1,140 @@
+"""What a family of ops declares without torch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from xcompat.calls import Call
+
+DTYPES = ("float32", "float16", "bfloat16")
+GPUS = ("cuda", "zluda", "rocm")
+RUNTIMES = (*GPUS, "cpu")
+LIBRARY = "library"
+"""Stands for the runtime's own library until `routes_of` names it."""
+
+
+class RouteSpec(NamedTuple):
+    name: str
+    words: str
+    builtin: bool = False
+    """torch may take it by itself."""
+    needs: str | None = None
+    """The op whose library route this one is built on."""
+    last_resort: bool = False
+    """Probed only when nothing else works."""
+    runtimes: tuple[str, ...] = RUNTIMES
+    flag: str | None = None
+    """The process-wide switch that allows torch to take it."""
+    slow_to_start: bool = False
+    """Its first call compiles or loads kernels, so the probe makes it beside the others."""
+    drawback: str = ""
+    """Why a GPU's calls are not left to torch where this is the only one of its routes."""
+
+
+ON_LIBRARY = RouteSpec(LIBRARY, "the library", builtin=True)
+NATIVE = RouteSpec("native", "torch's own kernel", builtin=True)
+DECOMPOSED = RouteSpec("decomposed", "simpler operations")
+AS_PRODUCTS = RouteSpec("matmul", "matrix products")
+LAST_RESORTS = (
+    RouteSpec("float32", "the same op in float32", last_resort=True),
+    RouteSpec("cpu", "the CPU", last_resort=True, runtimes=GPUS),
+)
+
+
+class Op(NamedTuple):
+    name: str
+    kind: str
+    """Ops of one kind run on the same library code, so they tend to break together."""
+    words: str
+    routes: tuple[RouteSpec, ...]
+    """Best first."""
+    follows: str | None = None
+    """The forward op whose route this backward pass must share."""
+    variant: int = 0
+    """Its place among the ops of its kind, the most used first."""
+    tolerance: float = 1.0
+    """A multiple of the dtype's, for an op that rounds more often between input and output."""
+    descriptors: tuple[int | str, ...] = ()
+    """Those of cuDNN and MIOpen that its library route cannot do without."""
+    planning_seconds: float | None = None
+    """What a healthy library may spend on a new shape. The probe times only the ops that give it."""
+    tunable: bool = False
+    underlies_others: bool = False
+    package: str | None = None
+    """The one that brings it, if that is not torch."""
+
+
+def with_backward(name: str, words: str, *routes: RouteSpec, **facts: object) -> tuple[Op, Op]:
+    forward, backward = Op(name, name, words, routes, **facts), f"{name}_backward"  # type: ignore[arg-type]
+    return forward, forward._replace(name=backward, kind=backward, words=f"{words}'s gradient", follows=name)
+
+
+class Quirk(NamedTuple):
+    """A fault that depends on the call, known from a search or a report. A guard has the same id."""
+
+    id: str
+    problem: str
+    runtimes: tuple[str, ...]
+    routes: tuple[str, ...]
+    evidence: str
+    witnesses: Callable[[], list[Call]]
+    """Calls that show it. Where all of them are right, its guard retires."""
+    since: str = "2.1"
+    last_seen: str = "2.11"
+    """The newest torch known to have it. On a newer one the probe looks again, if that is safe."""
+    fixed_in: str | None = None
+    architectures: str = ""
+    """A prefix, such as 'gfx11'."""
+    unsafe: bool = False
+    """Its witnesses may access memory illegally or need gigabytes, so only `--full` runs them."""
+
+
+SEEN_ON_H100, SEEN_ON_H200 = "H100, torch 2.11.0, cuDNN 9.19", "H200, torch 2.11.0, cuDNN 9.19"
+TORCH_ISSUE = "https://github.com/pytorch/pytorch/issues/"
+
+
+class Usage(NamedTuple):
+    """How often an app makes calls of one size class, and in how many shapes."""
+
+    call: Call
+    calls: int
+    shapes: int = 1
+
+
+def elements(call: Call) -> int:
+    return math.prod(next(iter(call.tensors.values())).shape)
+
+
+def size_by_elements(call: Call) -> str:
+    return f"size 4^{max(elements(call), 1).bit_length() // 2}"
+
+
+class Family(NamedTuple):
+    ops: tuple[Op, ...]
+    cases: Callable[[str, str, str], dict[str, Call]]
+    """Takes an op that follows no other, a dtype and a card's name. The most common kind of call is first."""
+    reproducer: Callable[[Call, str], str]
+    """Takes a case and a route. Gives public torch code on the case's tensors, whose last line is the call."""
+    quirks: tuple[Quirk, ...] = ()
+    rank: int | None = None
+    """Its place among the families that the probe's screen always shows."""
+    slack: Callable[[Call], float] = lambda call: 1.0
+    """A multiple of the tolerance, for values on which every route loses digits."""
+    large_reference_on_device: bool = False
+    cpu_judges_gpu: bool = False
+    """torch's float64 kernel is quicker than the definition, and is not on trial where a GPU is."""
+    replayable: Callable[[Call], Call | None] = lambda call: call
+    """An app's call, changed so that random operands have one right answer."""
+    selector: Callable[[str, str], str] = lambda route, torch_version: ""
+    """A reproducer's context manager that makes torch take the route."""
+    size_class: Callable[[Call], str] = size_by_elements
+    work: Callable[[Call], float] = elements
+    """About how many multiplications the call takes."""
+    grown: Callable[[Call, int], Call] = lambda call, steps: call
+    """The same kind of call, some steps longer, which no library has planned yet."""
+    timed_case: Callable[[str, str], Call | None] = lambda op, dtype: None
+    """A call large enough for a ruinous kernel to show on a GPU."""
+    usual: Callable[[str, bool], Iterable[Usage]] = lambda dtype, on_gpu: ()
+    """What the usual apps call, for `xcompat tune`."""
