@@ -223,7 +223,8 @@ class Router:
                     continue
                 rerun = functools.partial(self._rewritten, plan, applied | {guard.id})
                 try:
-                    return Routed(guard.remedy(args, rerun))
+                    output = guard.remedy(args, rerun)  # For the rewritten call, torch may choose otherwise.
+                    return Routed(output if route == taken else operation.layout(args, taken)(output))
                 except recovery.BUGS as error:
                     self._report_bug(f"guard {guard.id}", error)
                     continue
