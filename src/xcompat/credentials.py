@@ -29,13 +29,11 @@ def redacted(value: Any) -> Any:
 
     @functools.cache
     def clean(text: str, name: str) -> str:
+        if name.isupper() and _SECRET_NAME.search(name):
+            return "SECRET"
         for secret in () if text.isidentifier() and text.islower() else known:  # Spare our own names.
             text = text.replace(secret, "SECRET")
-        return (
-            "SECRET"
-            if name.isupper() and _SECRET_NAME.search(name)
-            else _SECRET_TEXT.sub(r"\1\2SECRET", text)
-        )
+        return _SECRET_TEXT.sub(r"\1\2SECRET", text)
 
     def walk(item: Any, name: str = "") -> Any:
         if isinstance(item, dict):

@@ -21,6 +21,14 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number} {thing}{'s' * (number != 1)}"
+
+
 def listing(words: list[str] | tuple[str, ...]) -> str:
     """'a', 'a and b', 'a, b and c'."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
@@ -34,9 +42,8 @@ def encoding_of(data: bytes) -> str:
 
     # Offered without a zero byte in sight, UTF-16 wins over short or coloured text.
     wide = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if 0 in data else []
-    best = from_bytes(
-        data, cp_isolation=["utf_8", *wide, locale.getpreferredencoding(False), "cp1252"]
-    ).best()
+    candidates = ["utf_8", *wide, locale.getpreferredencoding(False), "cp1252"]
+    best = from_bytes(data, cp_isolation=candidates).best()
     return best.encoding if best else "utf_8"
 
 

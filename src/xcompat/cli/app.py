@@ -38,11 +38,10 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+_VERSION = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+
+
+def _root(version: Annotated[bool, _VERSION] = False) -> None:
     """Find what is broken in this machine's GPU stack, and keep PyTorch apps off it.
 
     Start with: xcompat probe --app FOLDER, where FOLDER holds your app.
@@ -65,10 +64,8 @@ class _Command(typer.core.TyperCommand):
     """typer would wrap an argument's name in more brackets, and list it with its Python type."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [
-            "[OPTIONS]",
-            *(str(each.metavar) for each in self.params if each.param_type_name == "argument"),
-        ]
+        names = (str(each.metavar) for each in self.params if each.param_type_name == "argument")
+        return ["[OPTIONS]", *names]
 
 
 def build_app() -> typer.Typer:
@@ -82,11 +79,8 @@ def build_app() -> typer.Typer:
     app.callback(epilog=_EPILOG)(_root)
     for command, summary in _COMMANDS.items():
         # What follows an app's name is the app's, and for `run` so are Python's own options before it.
-        starts_an_app = command in (run.run, tune.tune)
-        settings = {
-            "allow_interspersed_args": not starts_an_app,
-            "ignore_unknown_options": command is run.run,
-        }
+        is_run, is_tune = command is run.run, command is tune.tune
+        settings = {"allow_interspersed_args": not (is_run or is_tune), "ignore_unknown_options": is_run}
         app.command(cls=_Command, short_help=summary, context_settings=settings)(command)
     return app
 

@@ -15,21 +15,11 @@ from xcompat.text import say
 from xcompat.variables import is_disabled
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
-AppOption = Annotated[
-    Optional[str],  # noqa: UP045 - old releases of typer cannot read `X | None`.
-    typer.Option(
-        metavar="PATH", help="Use this app's Python instead of xcompat's: the app's folder, or its Python."
-    ),
-]
+_APP_HELP = "Use this app's Python instead of xcompat's: the app's folder, or its Python."
+AppOption = Annotated[Optional[str], typer.Option(metavar="PATH", help=_APP_HELP)]
 SettingsOption = Annotated[
-    Optional[str],  # noqa: UP045
-    typer.Option(metavar="FILE", help="Read this file instead of xcompat.ini."),
+    Optional[str], typer.Option(metavar="FILE", help="Read this file instead of xcompat.ini.")
 ]
-
-
-def settings_path(path: str | None, app: str | None) -> str | None:
-    """An app's Python works in another folder."""
-    return os.path.abspath(os.path.expanduser(path)) if path and app else path
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from rich.console import Console
 
+from xcompat.detection.model import Device, Environment
 from xcompat.text import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from xcompat.detection.model import Device, Environment
 
 _SYSTEMS = {"linux": "Linux", "windows": "Windows", "wsl": "WSL", "macos": "macOS"}
 _RUNTIMES = {"cuda": "CUDA", "rocm": "ROCm", "zluda": "ZLUDA", "cpu": "the CPU"}

@@ -18,25 +18,15 @@ from xcompat.policy import wording
 from xcompat.policy.model import Policy
 from xcompat.probing.results import FAULTS, Report
 from xcompat.reporting.blocks import Table
-from xcompat.reporting.matrix import (
-    LEGEND,
-    capitalized,
-    device_of,
-    is_torchs_own,
-    matrices,
-    onnx_line,
-    verdict,
-)
-from xcompat.text import listing, printable, shorten
+from xcompat.reporting.matrix import LEGEND, device_of, is_torchs_own, matrices, onnx_line, verdict
+from xcompat.text import capitalized, counted, listing, printable, shorten
 
 _STYLES = {"plain": "", "quiet": "dim", "good": "green", "doubtful": "yellow", "bad": "bold red"}
 
 
 def _print_matrix(console: Console, matrix: Table) -> None:
-    texts = [matrix.columns, *([cell.text for cell in row] for row in matrix.rows)]
-    widths = [
-        max(len(word) for text in column for word in text.split()) for column in zip(*texts, strict=True)
-    ]
+    columns = zip(matrix.columns, *([cell.text for cell in row] for row in matrix.rows), strict=True)
+    widths = [max(map(len, " ".join(column).split())) for column in columns]
     if sum(widths) + 2 * (len(widths) - 1) <= console.width:
         table = rich.table.Table(box=None, pad_edge=False)
         for title, width in zip(matrix.columns, widths, strict=True):
@@ -57,11 +47,9 @@ def _evidence(report: Report) -> list[str]:
     """What the faulty kernels said, each message once, with the ops nearest to its cause."""
     faults = [each for each in report.results if each.status in FAULTS and not each.inferred]
     # A substitute fails because one of torch's kernels does, and many of those lean on matrix products.
-    faults = [
-        each for each in faults if is_torchs_own(each, device_of(report, each.device).runtime)
-    ] or faults
+    own = [each for each in faults if is_torchs_own(each, device_of(report, each.device).runtime)]
     said: dict[str, tuple[str, dict[str, None]]] = {}
-    for result in sorted(faults, key=lambda each: each.route != "blas"):
+    for result in sorted(own or faults, key=lambda each: each.route != "blas"):
         lines = [line.strip() for line in result.stderr.splitlines() if "panicked at" not in line]
         first = next(filter(None, lines), "") if result.status == "crash" else ""
         words = f"{result.detail}: {first}" if first else result.detail
@@ -77,29 +65,20 @@ def _some(subjects: list[str]) -> str:
 def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
     if lines:
         console.print(Text(f"\n{title}", "bold"))
+        wrapper = textwrap.TextWrapper(max(console.width, 20), initial_indent="- ", subsequent_indent="  ")
+        wrapper.break_long_words = wrapper.break_on_hyphens = False
         for line in lines:
-            item = textwrap.fill(
-                printable(line),
-                max(console.width, 20),
-                initial_indent="- ",
-                subsequent_indent="  ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-            console.print(item, soft_wrap=True)
+            console.print(wrapper.fill(printable(line)), soft_wrap=True)
 
 
 def _tuned_choices(policy: Policy) -> list[str]:
-    overruled = {
-        (each.device, each.op, each.dtype)
-        for each in policy.decisions
-        if each.source in ("user", "learned") and each.only is None
-    }
+    firm = (each for each in policy.decisions if each.source in ("user", "learned"))
+    overruled = {(each.device, each.op, each.dtype) for each in firm if each.only is None}
     tuned = (each for each in policy.decisions if each.source == "tuned")
     ops = [each.op for each in tuned if (each.device, each.op, each.dtype) not in overruled]
     if not ops:
         return []
-    kinds = f"{len(ops)} kind{'s' * (len(ops) > 1)} of call ({wording.op_names(dict.fromkeys(ops))})"
+    kinds = f"{counted(len(ops), 'kind')} of call ({wording.op_names(dict.fromkeys(ops))})"
     return [f"Tuning found a faster route for {kinds}. `xcompat tune --reset` undoes that."]
 
 
@@ -119,7 +98,7 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
     if learned or any(result.status in FAULTS for result in report.results):
         return f"Next, protect your app: {install}, or `xcompat run -- COMMAND`."
     if guards := len({guard.id for guard in policy.guards}):
-        return f"To guard an app against {guards} rare known fault{'s' * (guards > 1)}: {install}."
+        return f"To guard an app against {counted(guards, 'rare known fault')}: {install}."
     return ""
 
 

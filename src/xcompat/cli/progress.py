@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import rich.progress
 
 from xcompat.cli.console import console
+from xcompat.pipeline.assessment import Assessment, assess
+from xcompat.process.jobs import Interpreter, run_job
 from xcompat.progress import Narrator, Progress, compiling_words
 from xcompat.text import printable
 
@@ -18,9 +21,8 @@ class _Bar(Progress):
 
     def step(self, stage: str, done: int = 0, total: int = 0) -> None:
         self._bar.start()
-        self._bar.update(
-            self._task, description=printable(stage), completed=done or None, total=total or None
-        )
+        words = printable(stage)
+        self._bar.update(self._task, description=words, completed=done or None, total=total or None)
 
     def compiling(self, seconds: float) -> None:
         self.step(compiling_words(seconds))
@@ -38,3 +40,10 @@ def showing_progress(opening: str = "Testing this machine's kernels...") -> Iter
         yield _Bar(bar)
     finally:
         bar.stop()
+
+
+def assess_in(interpreter: Interpreter | None, settings: str | None = None, *options: object) -> Assessment:
+    if settings and interpreter:  # An app's Python works in another folder.
+        settings = os.path.abspath(os.path.expanduser(settings))
+    with showing_progress() as progress:
+        return run_job(interpreter, assess, settings, *options, progress=progress)

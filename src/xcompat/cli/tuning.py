@@ -18,16 +18,14 @@ def print_tuning(console: Console, tuning: Tuning) -> None:
     for row in changed:
         console.print(f"{row.op} in {row.dtype} on {row.device}, for calls like {row.sizes}", style="bold")
         console.print(f"  before  {_cost(row.before)}")
-        console.print(
-            f"  after   {_cost(row.after)} ({row.before.seconds / row.after.seconds:.1f} times as fast)"
-        )
+        gain = row.before.seconds / row.after.seconds
+        console.print(f"  after   {_cost(row.after)} ({gain:.1f} times as fast)")
     console.print(
         f"Timed {len(tuning.rows)} kinds of call; {len(changed) or 'none'} of them had a clearly faster route."
     )
     if changed:
-        console.print(
-            "These routes apply from the next start on this stack.\n`xcompat tune --reset` forgets them."
-        )
+        console.print("These routes apply from the next start on this stack.")
+        console.print("`xcompat tune --reset` forgets them.")
     if tuning.unmeasured:
         console.print(f"{tuning.unmeasured} more had only one route, or did not fit in memory.")
     if tuning.out_of_time:

@@ -28,15 +28,10 @@ class Adapter:
 
 
 def _comfyui(name: str, *markers: str) -> Adapter:
+    init = {"__init__.py": "NODE_CLASS_MAPPINGS = {}  # ComfyUI warns of a node pack without this.\n"}
+    markers, entry = ("main.py", "comfy", *markers), "prestartup_script.py"
     return Adapter(
-        name,
-        ("main.py", "comfy", *markers),
-        lambda app: app / "custom_nodes",
-        "prestartup_script.py",
-        before_torch=True,
-        other_files={
-            "__init__.py": "NODE_CLASS_MAPPINGS = {}  # ComfyUI warns of a node pack without this.\n"
-        },
+        name, markers, lambda app: app / "custom_nodes", entry, before_torch=True, other_files=init
     )
 
 
@@ -77,9 +72,7 @@ def existing(given: str | Path) -> Path:
 
 def app_at(path: Path) -> tuple[Adapter, Path] | None:
     """The app that `path` is, holds or is a part of, and its own folder."""
-    package = (
-        path.parent if path.suffix.lower() == ".bat" else path
-    )  # A portable one keeps it one level down.
+    package = path.parent if path.suffix.lower() == ".bat" else path  # A portable one has it one level down.
     for place in (path, *(package / name for name in _INSIDE_PORTABLE_PACKAGES), *path.parents[:2]):
         for adapter in ADAPTERS:
             with contextlib.suppress(OSError):

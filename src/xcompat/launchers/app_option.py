@@ -52,9 +52,7 @@ def interpreter_of(app: str | None) -> Interpreter | None:
     if remembered := app_variables.missing_here(str(python)):
         say(f"Using {listing(sorted(remembered))} as at the app's last start.")
     variables = {**remembered, **os.environ, **settings_variable(str(start or os.curdir), str(folder or ""))}
-    for name in filter(
-        variable, ("XCOMPAT_CACHE_DIR", "XCOMPAT_SETTINGS")
-    ):  # The job runs in another folder.
+    for name in filter(variable, ("XCOMPAT_CACHE_DIR", "XCOMPAT_SETTINGS")):  # The job runs elsewhere.
         variables[name] = os.path.abspath(os.path.expanduser(variable(name)))
     options = ("-s",) if pythons.is_embedded(python) else ()
     return Interpreter(str(python), str(start) if start else None, variables, options)

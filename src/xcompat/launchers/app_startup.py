@@ -31,9 +31,8 @@ def _show_our_warnings_plainly() -> None:
         message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
     ) -> str:
         if issubclass(category, XcompatWarning):
-            return (
-                f"xcompat: {printable(str(message)).removeprefix('xcompat is ').removeprefix('xcompat ')}\n"
-            )
+            words = printable(str(message)).removeprefix("xcompat is ").removeprefix("xcompat ")
+            return f"xcompat: {words}\n"
         return usual(message, category, filename, lineno, line)
 
     warnings.formatwarning = format_warning
@@ -42,11 +41,8 @@ def _show_our_warnings_plainly() -> None:
 def settings_variable(*folders: str) -> dict[str, str]:
     """Points at the first xcompat.ini in `folders`, wherever the app is started from, unless one is chosen."""
     file = settings_file.first_present([os.path.join(each, settings_file.NAME) for each in folders if each])
-    return (
-        {settings_file.VARIABLE: os.path.abspath(file)}
-        if file and not variable(settings_file.VARIABLE)
-        else {}
-    )
+    name = settings_file.VARIABLE
+    return {name: os.path.abspath(file)} if file and not variable(name) else {}
 
 
 def protect() -> None:

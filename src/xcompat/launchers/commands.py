@@ -77,10 +77,8 @@ def _hint_at_own_python(name: str, arguments: list[str]) -> str | None:
         return None
     is_module = parts.program[0] == "-m"
     own = pythons.python_of(Path.cwd() if is_module else Path(parts.program[0]).absolute().parent)
-    if (
-        own is None
-        or Path(os.path.abspath(shutil.which(name) or name)).parent == Path(os.path.abspath(own)).parent
-    ):
+    used = os.path.abspath(shutil.which(name) or name)
+    if own is None or Path(used).parent == Path(os.path.abspath(own)).parent:
         return None
     program = " ".join(parts.program[: 1 + is_module])
     return (
@@ -91,11 +89,8 @@ def _hint_at_own_python(name: str, arguments: list[str]) -> str | None:
 def _refuse_windows_line_ends(script: Path) -> None:
     with contextlib.suppress(OSError), script.open("rb") as file:
         line = file.readline(1000)
-        if (
-            sys.platform != "win32"
-            and line.endswith(b"\r\n")
-            and (script.suffix == ".sh" or line.startswith(b"#!"))
-        ):
+        is_script = script.suffix == ".sh" or line.startswith(b"#!")
+        if sys.platform != "win32" and is_script and line.endswith(b"\r\n"):
             raise UsageError(
                 f"{script.name} has Windows line ends, which a shell cannot read. "
                 f"Convert it: sed -i 's/\\r$//' {shlex.quote(str(script))}"

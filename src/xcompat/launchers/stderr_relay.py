@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 
 
 def _relay() -> None:
@@ -18,8 +19,6 @@ def _relay() -> None:
             try:
                 chunk = chunk[os.write(1, chunk) :]
             except BlockingIOError:  # Another program has made the shared terminal non-blocking.
-                import select
-
                 select.select([], [1], [])
 
 

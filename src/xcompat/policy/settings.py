@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import fnmatch
 import os
 import re
@@ -19,9 +20,8 @@ STOCK = "stock"
 _SECTIONS = ("routes", "guards", "repairs", "flags", "options")
 _QUOTES_AND_INVISIBLES = "[\"'\u2018\u2019\u201c\u201d\u201e\ufeff\u200b-\u200f\u2060\x00\x1a]"
 _OPTIONS = ("keep_library_on", "tuned")
-_SWITCHES = dict.fromkeys(("on", "yes", "true", "1"), True) | dict.fromkeys(
-    ("off", "no", "false", "0"), False
-)
+_ON = ("on", "yes", "true", "1")
+_OFF = ("off", "no", "false", "0")
 _DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"} | {name: name for name in DTYPES}
 
 
@@ -57,8 +57,6 @@ class Settings:
 
 def _one_of(word: str, known: Collection[str], what: str) -> str:
     if word not in known:
-        import difflib
-
         close = [each for each in known if each.startswith(f"{word}.")]
         close += difflib.get_close_matches(word, known, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
@@ -66,8 +64,12 @@ def _one_of(word: str, known: Collection[str], what: str) -> str:
     return word
 
 
-def _switch(value: object) -> bool:
-    return _SWITCHES[_one_of(str(value).lower(), _SWITCHES, "on or off")]
+def _switch(word: str) -> bool:
+    return _one_of(word, _ON + _OFF, "on or off") in _ON
+
+
+def _switches(pattern: str, word: str, ids: list[str], what: str) -> dict[str, bool]:
+    return dict.fromkeys(fnmatch.filter(ids, pattern) or [_one_of(pattern, ids, what)], _switch(word))
 
 
 def _route_names(op: str) -> set[str]:
@@ -77,26 +79,19 @@ def _route_names(op: str) -> set[str]:
 
 def _route_setting(subject: str, route: str) -> RouteSetting:
     pattern, *limits = subject.replace(",", " ").split() or [""]
-    ops = [
-        name
-        for name, op in OPS.items()
-        if any(fnmatch.fnmatchcase(each, pattern) for each in (name, op.follows or name))
-    ]
+    ops = [name for name, op in OPS.items() if fnmatch.filter([name, op.follows or name], pattern)]
     if not ops:
         _one_of(pattern, OPS, "an op")
     _one_of(route, set().union(*map(_route_names, ops)), f"a route of {pattern}")
     devices = [word for word in limits if re.fullmatch(r"cpu|cuda:\d+", word)]
-    for word in limits:
-        if word not in devices and re.match(r"cuda|gpu|rocm|hip|zluda|\d", word):
+    others = [word for word in limits if word not in devices]
+    for word in others:
+        if re.match(r"cuda|gpu|rocm|hip|zluda|\d", word):
             raise UsageError(
                 f"{shorten(word, 60)!r} does not name one device. Write '{pattern} cuda:0 = {route}' for the "
                 "first GPU, also an AMD one, or leave the device out to mean all."
             )
-    dtypes = [
-        _DTYPE_NAMES[_one_of(word, _DTYPE_NAMES, "a dtype or a device")]
-        for word in limits
-        if word not in devices
-    ]
+    dtypes = [_DTYPE_NAMES[_one_of(word, _DTYPE_NAMES, "a dtype or a device")] for word in others]
     if len(devices) > 1 or len(dtypes) > 1:
         raise UsageError(f"{shorten(subject, 60)!r} names several dtypes or devices. Give each its own line.")
     having = tuple(op for op in ops if route in _route_names(op))
@@ -109,23 +104,14 @@ def entry(section: str, name: str, value: object) -> Settings:
     if section == "routes":
         return Settings(routes=(_route_setting(name, word),))
     if section == "guards":
-        ids = [quirk.id for quirk in QUIRKS]
-        return Settings(
-            guards=dict.fromkeys(fnmatch.filter(ids, name) or [_one_of(name, ids, "a guard")], _switch(word))
-        )
+        return Settings(guards=_switches(name, word, [quirk.id for quirk in QUIRKS], "a guard"))
     if section == "repairs":
         from xcompat.probing.repairs import candidates
 
-        ids = [candidate.id for candidate in candidates()]
-        return Settings(
-            repairs=dict.fromkeys(
-                fnmatch.filter(ids, name) or [_one_of(name, ids, "a repair")], _switch(word)
-            )
-        )
+        return Settings(repairs=_switches(name, word, [each.id for each in candidates()], "a repair"))
     if section == "flags":
-        return Settings(
-            flags={_one_of(name, FLAGS, "a flag"): None if word in (STOCK, "none") else _switch(word)}
-        )
+        flag = _one_of(name, FLAGS, "a flag")
+        return Settings(flags={flag: None if word in (STOCK, "none") else _switch(word)})
     return Settings(options={_one_of(name, _OPTIONS, "an option"): _switch(word)})
 
 

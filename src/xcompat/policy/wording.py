@@ -5,27 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from xcompat.grouping import group_by
 from xcompat.ops import DTYPES, OPS, route_words
 from xcompat.policy.model import Decision, Policy
 from xcompat.policy.settings import STOCK
 from xcompat.probing.results import FAULTS, Descriptor, Result
-from xcompat.text import listing, printable
+from xcompat.text import capitalized, counted, listing, printable
 
 _DESCRIPTOR_WORDS = {"crash": "aborts", "hang": "hangs", "unsupported": "is refused"}
 
 
 def op_names(ops: Iterable[str]) -> str:
     """'conv1d', 'conv2d' and 'conv3d' become 'conv1d/2d/3d'."""
-    variants: dict[str, list[str]] = defaultdict(list)
-    for op in ops:
-        variants[OPS[op].kind].append(op)
     names = []
-    for same_kind in variants.values():
+    for same_kind in group_by(ops, lambda op: OPS[op].kind).values():
         first, *others = sorted(same_kind)
         stem, backward, part = first.partition("_backward")
-        names.append(
-            "/".join([stem, *(other.partition("_backward")[0][-2:] for other in others)]) + backward + part
-        )
+        dimensions = (other.partition("_backward")[0][-2:] for other in others)
+        names.append("/".join([stem, *dimensions]) + backward + part)
     return ", ".join(names)
 
 
@@ -51,7 +48,7 @@ def _decision_lines(policy: Policy) -> list[str]:
         limits = "" if len(set(listed)) == len(DTYPES) else f" in {listing(list(dict.fromkeys(listed)))}"
         ops[OPS[op].words, limits + where, reason, remedy].append(op)
     return [
-        f"{words[0].upper()}{words[1:]} ({op_names(names)}){limits}: {reason}. {remedy}"
+        f"{capitalized(words)} ({op_names(names)}){limits}: {reason}. {remedy}"
         for (words, limits, reason, remedy), names in ops.items()
     ]
 
@@ -69,31 +66,23 @@ def changes(policy: Policy) -> list[str]:
 
 
 def summary(policy: Policy) -> str:
-    def count(number: int, thing: str) -> list[str]:
-        return [f"{number} {thing}{'s' * (number > 1)}"] if number else []
+    def count(number: int, thing: str, state: str = "") -> list[str]:
+        return [counted(number, thing) + state] if number else []
 
-    rerouted = {
-        each.op for each in policy.decisions if each.source != "tuned" and each.routes not in ((), (STOCK,))
-    }
+    untuned = [each for each in policy.decisions if each.source != "tuned"]
     parts = [
-        *(f"{words} rerouted" for words in count(len(rerouted), "op")),
-        *(
-            f"{words} with no working route"
-            for words in count(len({each.op for each in policy.stranded}), "op")
-        ),
-        *(f"{words} made" for words in count(len(policy.repairs), "repair")),
+        *count(len({each.op for each in untuned if each.routes not in ((), (STOCK,))}), "op", " rerouted"),
+        *count(len({each.op for each in policy.stranded}), "op", " with no working route"),
+        *count(len(policy.repairs), "repair", " made"),
     ] or ["nothing needs rerouting"]
-    parts += count(sum(each.source == "tuned" for each in policy.decisions), "tuned choice")
-    parts += [f"{words} on" for words in count(len({guard.id for guard in policy.guards}), "guard")]
+    parts += count(len(policy.decisions) - len(untuned), "tuned choice")
+    parts += count(len({guard.id for guard in policy.guards}), "guard", " on")
     return f"{policy.runtime}: {', '.join(parts)}."
 
 
 def describe(policy: Policy) -> list[str]:
-    tuned = [
-        f"Tuned {each.op} in {each.dtype}: {each.reason}."
-        for each in policy.decisions
-        if each.source == "tuned"
-    ]
+    choices = (each for each in policy.decisions if each.source == "tuned")
+    tuned = [f"Tuned {each.op} in {each.dtype}: {each.reason}." for each in choices]
     guards = dict.fromkeys(f"Guard {guard.id}: {guard.reason}." for guard in policy.guards)
     return [summary(policy), *changes(policy), *map(printable, (*tuned, *guards))]
 
@@ -102,15 +91,11 @@ def census_lines(census: Sequence[Descriptor], results: Sequence[Result]) -> lis
     """The descriptors that explain a fault. A healthy library refuses some too."""
     faulty = {OPS[result.op].kind: OPS[result.op].words for result in results if result.status in FAULTS}
     lines = []
-    for descriptor in census:
-        needers = [faulty[kind] for kind in descriptor.needed_by if kind in faulty]
-        if needers and descriptor.status in _DESCRIPTOR_WORDS:
-            library = "MIOpen" if descriptor.api == "miopen" else "cuDNN"
-            name = (
-                descriptor.name if descriptor.number is None else f"{descriptor.number}, {descriptor.name},"
-            )
+    for each in census:
+        needers = [faulty[kind] for kind in each.needed_by if kind in faulty]
+        if needers and (fault := _DESCRIPTOR_WORDS.get(each.status)):
+            library = "MIOpen" if each.api == "miopen" else "cuDNN"
+            name = each.name if each.number is None else f"{each.number}, {each.name},"
             verb = "needs" if len(needers) == 1 else "need"
-            lines.append(
-                f"{library}'s descriptor {name} {_DESCRIPTOR_WORDS[descriptor.status]}; {listing(needers)} {verb} it."
-            )
+            lines.append(f"{library}'s descriptor {name} {fault}; {listing(needers)} {verb} it.")
     return lines

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from xcompat.detection.model import Device
 from xcompat.ops import cases_for
-from xcompat.probing.results import BROKEN, OnnxRuntime, ProviderResult, Report
+from xcompat.probing.results import BROKEN, OnnxRuntime, ProviderResult, Report, Status
 from xcompat.probing.tasks import ListProviders, OnnxCase, TorchWorker
 from xcompat.process.scratch import NOWHERE, scratch_folder
 from xcompat.text import listing
@@ -76,16 +76,9 @@ def _attempt(worker: TorchWorker, provider: str, options: dict[str, str], scratc
                 evidence = reply.detail, reply.stderr, reply.fallback
                 return ProviderResult(provider, options, reply.status, f"{kind}, {name}", *evidence)
             on_cpu[kind] = on_cpu.get(kind, False) or reply.on_cpu
-    return _verdict_on_placement(provider, options, [kind for kind in kinds if on_cpu[kind]], len(kinds))
-
-
-def _verdict_on_placement(
-    provider: str, options: dict[str, str], on_cpu: Sequence[str], kinds: int
-) -> ProviderResult:
-    if not on_cpu:
+    left = [kind for kind in kinds if on_cpu[kind]]
+    if not left:
         return ProviderResult(provider, options, "ok")
-    if len(on_cpu) == kinds:
-        detail = "silently leaves the convolutions to the CPU"
-        return ProviderResult(provider, options, "error", detail=detail, fallback="node")
-    detail = f"silently leaves {listing(tuple(on_cpu))} to the CPU"
-    return ProviderResult(provider, options, "slow", detail=detail, fallback="node")
+    status: Status = "error" if len(left) == len(kinds) else "slow"
+    detail = f"silently leaves {'the convolutions' if status == 'error' else listing(left)} to the CPU"
+    return ProviderResult(provider, options, status, detail=detail, fallback="node")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections import defaultdict
+from collections.abc import Iterable
 
 from xcompat.detection.loaded import loaded_libraries
-from xcompat.detection.model import Device, TorchView
+from xcompat.detection.model import Device, Library, TorchView
 from xcompat.errors import UsageError, XcompatError
+from xcompat.grouping import group_by
 from xcompat.ops import OPS
 from xcompat.probing.supervisor import StartFailed
 from xcompat.probing.tasks import Describe, TorchWorker
@@ -35,9 +36,7 @@ class Session:
 
     def models(self) -> list[tuple[Device, list[Device]]]:
         """One device of each model, with its twins."""
-        same: dict[tuple[object, ...], list[Device]] = defaultdict(list)
-        for device in self.devices:
-            same[device.name, device.architecture].append(device)
+        same = group_by(self.devices, lambda device: (device.name, device.architecture))
         return [(first, twins) for first, *twins in same.values()]
 
 
@@ -49,23 +48,19 @@ def _devices_here() -> list[str]:
     return [cuda.get_device_name(index) for index in range(cuda.device_count())]
 
 
+def _files(libraries: Iterable[Library], name: str) -> set[str]:
+    paths = (each.path for each in libraries if each.name == name and each.path)
+    return {os.path.normcase(os.path.realpath(path)) for path in paths}
+
+
 def reject_another_stack(view: TorchView) -> None:
     """Verdicts on another device or library than the app's own would be worse than none."""
     names, seen = _devices_here(), [device.name for device in view.devices if device.id != "cpu"]
-    differences = (
-        [f"the app uses {', '.join(names)}, but the probe got {', '.join(seen)}"]
-        if names and seen and names != seen
-        else []
-    )
+    differences = []
+    if names and seen and names != seen:
+        differences.append(f"the app uses {', '.join(names)}, but the probe got {', '.join(seen)}")
     for name in _DECISIVE_LIBRARIES:
-        ours, theirs = (
-            {
-                os.path.normcase(os.path.realpath(each.path))
-                for each in libraries
-                if each.name == name and each.path
-            }
-            for libraries in (loaded_libraries(), view.libraries)
-        )
+        ours, theirs = _files(loaded_libraries(), name), _files(view.libraries, name)
         if ours and theirs and not ours & theirs:
             differences.append(f"the app has loaded {min(ours)}, but the probe got {min(theirs)}")
     if differences:

@@ -244,9 +244,7 @@ class Supervisor:
                 phase = message.name
             if message is not None:
                 continue
-            waited += (
-                _TICK_SECONDS  # Not the clock, which runs on while the machine sleeps or the job is stopped.
-            )
+            waited += _TICK_SECONDS  # Not the clock, which runs on in a sleeping machine or a stopped job.
             if faults is None:
                 faults = child.page_faults(self._pid or 0)
             may_compile = self.compiles or child.output.mentions_compiling
@@ -273,9 +271,8 @@ class Supervisor:
         self._forget_life(whole=message.gone)
         # An allocation that fails inside ZLUDA's cuDNN also ends in an abort.
         blameless = was_killed(code) or phase == "reference" or "[ZLUDA] MIOpen failed: 4" in stderr
-        return Reply(
-            "inconclusive" if blameless else "crash", f"the process {describe_exit(code)}", stderr, ended=True
-        )
+        status: Status = "inconclusive" if blameless else "crash"
+        return Reply(status, f"the process {describe_exit(code)}", stderr, ended=True)
 
     def _forget_life(self, whole: bool) -> None:
         self._pid = None

@@ -77,10 +77,8 @@ def run_job(
     progress, hints = progress or Progress(), get_type_hints(function)
     if interpreter is None:
         return function(*arguments, **({"progress": progress} if "progress" in hints else {}))
-    job, token = (
-        _Job(f"{function.__module__}:{function.__name__}", arguments, interpreter),
-        os.urandom(8).hex(),
-    )
+    job = _Job(f"{function.__module__}:{function.__name__}", arguments, interpreter)
+    token = os.urandom(8).hex()
     try:
         process = subprocess.Popen(
             [interpreter.python, *interpreter.options, "-c", _SERVE, token], stdin=subprocess.PIPE,

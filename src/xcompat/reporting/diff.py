@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from xcompat.grouping import group_by
 from xcompat.ops import OPS, QUIRKS, routes_of
 from xcompat.pipeline.assessment import Assessment
 from xcompat.policy.onnx import provider_words
@@ -69,10 +70,8 @@ def _verdicts(found: Assessment) -> dict[Subject, tuple[str, str]]:
     }
     verdicts |= {Subject(each.device, each.quirk): (each.status, each.detail) for each in report.witnesses}
     if (onnx := report.onnxruntime) is not None:
-        verdicts[Subject("", "onnxruntime", route="import")] = (
-            "error" if onnx.failure else "ok",
-            onnx.failure,
-        )
+        imported = "error" if onnx.failure else "ok"
+        verdicts[Subject("", "onnxruntime", route="import")] = imported, onnx.failure
         for attempt in reversed(onnx.attempts):  # The first attempt has the default options.
             subject = Subject("", "onnxruntime", route=provider_words(attempt.provider))
             verdicts[subject] = attempt.status, attempt.detail
@@ -89,18 +88,15 @@ def _kind(old: str, new: str, was_looked_for: bool) -> Kind:
 
 def _reach(subject: Subject, report: Report) -> set[tuple[str, str]]:
     """The working kernels that a verdict was, or would have been, reached through."""
-    working = {
-        (each.op, each.route)
-        for each in report.results
-        if each.device == subject.device and each.status == "ok"
-    }
+    results = (each for each in report.results if each.device == subject.device)
+    working = {(each.op, each.route) for each in results if each.status == "ok"}
     if subject.op in OPS:
         forward = OPS[subject.op].follows
         return working & {(forward, subject.route)} if forward else set()
-    quirk = next((each for each in QUIRKS if each.id == subject.op), None)
-    if quirk is None:
-        return set()
-    return working & {(call.op, route) for call in quirk.witnesses() for route in quirk.routes}
+    quirks = (each for each in QUIRKS if each.id == subject.op)
+    return working & {
+        (call.op, route) for each in quirks for call in each.witnesses() for route in each.routes
+    }
 
 
 def _is_a_side_effect(kind: Kind, change: Change, old: Report, new: Report) -> bool:
@@ -128,10 +124,8 @@ def _lost_devices(old: Report, new: Report) -> Iterator[tuple[Kind, Change]]:
         kind: Kind = "other" if device == "cpu" and after else "broke"
         yield kind, Change(device, _EVERY_OP, "", "", "tested", _ABSENT, "the new probe did not run on it")
     for device in sorted(after - before):
-        yield (
-            "other",
-            Change(device, _EVERY_OP, "", "", _ABSENT, "tested", "the old probe did not run on it"),
-        )
+        change = Change(device, _EVERY_OP, "", "", _ABSENT, "tested", "the old probe did not run on it")
+        yield "other", change
 
 
 def _changes(old: Assessment, new: Assessment) -> Iterator[tuple[Kind, Change]]:
@@ -174,22 +168,21 @@ def _status(status: str) -> Words:
     return status_words(status)
 
 
+def _row(change: Change, *names: str) -> list[Words]:
+    return [*map(Words, names), _status(change.old), _status(change.new), Words(change.detail)]
+
+
 def _table(changes: Sequence[Change]) -> Table:
     """One row for all the dimensions and dtypes that changed alike."""
-    by_op: dict[tuple[str, ...], list[Change]] = defaultdict(list)
-    for each in changes:
-        by_op[each.op, each.device, each.route, each.old, each.new].append(each)
+    by_op = group_by(changes, lambda each: (each.op, each.device, each.route, each.old, each.new))
     alike: dict[tuple[str, ...], list[Change]] = defaultdict(list)
     for (op, *rest), listed in by_op.items():
         dtypes = ", ".join(each.dtype for each in listed)
-        key = (OPS[op].kind if op in OPS else op, dtypes, *rest)
-        alike[key].append(listed[0])
+        alike[(OPS[op].kind if op in OPS else op, dtypes, *rest)].append(listed[0])
     rows = []
-    for (kind, dtypes, device, route, old, new), listed in alike.items():
+    for (kind, dtypes, device, route, *_), listed in alike.items():
         ops = op_names(each.op for each in listed) if listed[0].op in OPS else kind
-        rows.append(
-            [*map(Words, (device, ops, route, dtypes)), _status(old), _status(new), Words(listed[0].detail)]
-        )
+        rows.append(_row(listed[0], device, ops, route, dtypes))
     return Table(["Device", "Op", "Route", "dtypes", "Before", "After", "Detail"], rows)
 
 
@@ -197,15 +190,7 @@ def _tables(changes: Sequence[Change]) -> tuple[Table, Table]:
     """Of kernels, and of the known faults that guards are for."""
     problems = {quirk.id: quirk.problem for quirk in QUIRKS}
     known = [each for each in changes if each.op not in OPS and each.op not in (_EVERY_OP, "onnxruntime")]
-    rows = [
-        [
-            *map(Words, (each.device, problems.get(each.op, ""), each.op)),
-            _status(each.old),
-            _status(each.new),
-            Words(each.detail),
-        ]
-        for each in known
-    ]
+    rows = [_row(each, each.device, problems.get(each.op, ""), each.op) for each in known]
     kernels = _table([each for each in changes if each not in known])
     return kernels, Table(["Device", "Known fault", "Guard", "Before", "After", "Detail"], rows)
 

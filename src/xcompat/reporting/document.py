@@ -78,6 +78,7 @@ def _details(found: Assessment) -> Iterator[Block]:
     trials = [(each.id, "kept" if each.kept else "dropped", each.reason) for each in report.trials]
     witnesses = [(each.quirk, each.device, each.status, each.detail) for each in report.witnesses]
     checks = [(*each.subject[:3], each.status, each.detail) for each in report.checks if each.status != "ok"]
+    guards = list(dict.fromkeys((each.id, each.reason) for each in policy.guards))
     tables = {
         "Timings: milliseconds for one small call, once warm": _timings(report.results),
         "Timings after the repairs": _timings(report.repaired.results if report.repaired else ()),
@@ -86,9 +87,7 @@ def _details(found: Assessment) -> Iterator[Block]:
             ["Device", "Op", "dtype", "Result", "Detail"], checks
         ),
         "Known faults that were looked for": plain_table(["Fault", "Device", "Result", "Detail"], witnesses),
-        "Guards against known faults": plain_table(
-            ["Guard", "Reason"], list(dict.fromkeys((each.id, each.reason) for each in policy.guards))
-        ),
+        "Guards against known faults": plain_table(["Guard", "Reason"], guards),
         "Library files": plain_table(["Library", "Version", "Path"], libraries),
     }
     return (Folded(title, table) for title, table in tables.items() if table.rows)

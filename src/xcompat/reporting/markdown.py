@@ -39,11 +39,8 @@ def _table(table: Table) -> str:
     def cell(words: Words) -> str:
         return f"**{_escaped(words.text)}**" if words.tone == "bad" else _escaped(words.text)
 
-    rows = [
-        map(_escaped, table.columns),
-        ["---"] * len(table.columns),
-        *(map(cell, row) for row in table.rows),
-    ]
+    rows = [map(_escaped, table.columns), ["---"] * len(table.columns)]
+    rows += [map(cell, row) for row in table.rows]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

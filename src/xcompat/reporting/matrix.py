@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from xcompat.detection.model import Device
+from xcompat.grouping import group_by
 from xcompat.ops import LIBRARY_ROUTES, LIBRARY_WORDS, OPS, builtin_routes, family_of
 from xcompat.policy.model import Policy
 from xcompat.policy.onnx import attempt_words, offered, provider_words
-from xcompat.probing.results import FAULTS, Report, Result
-from xcompat.reporting.blocks import Table, Tone, Words
-from xcompat.text import listing
+from xcompat.probing.results import FAULTS, OnnxRuntime, Report, Result
+from xcompat.reporting.blocks import Table, Words
+from xcompat.text import capitalized, listing
 
 LEGEND = "Each column is one way to run the operation. A dash means that it is not used."
 
 _TORCH, _OURS = "plain torch", "substitute"
-_TONES: dict[str, Tone] = {
-    "ok": "good",
-    "slow": "doubtful",
-    "inconclusive": "doubtful",
-    "unsupported": "quiet",
+_STATUSES = {
+    "ok": Words("ok", "good"),
+    "slow": Words("SLOW", "doubtful"),
+    "inconclusive": Words("untested", "doubtful"),
+    "unsupported": Words("-", "quiet"),
 }
-_WORDS = {"ok": "ok", "inconclusive": "untested", "unsupported": "-"}
 _SHORT_DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _KIND_WORDS = {op.kind: op.words for op in OPS.values()}
 
 
-def capitalized(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def status_words(status: str) -> Words:
-    return Words(_WORDS.get(status, status.upper()), _TONES.get(status, "bad"))
+    return _STATUSES.get(status, Words(status.upper(), "bad"))
 
 
 def device_of(report: Report, name: str) -> Device:
@@ -65,9 +60,7 @@ def _column(result: Result, runtime: str) -> str:
 
 
 def _cells(results: Sequence[Result], columns: Sequence[str], runtime: str) -> list[Words]:
-    listed: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
-        listed[_column(result, runtime)].append(result)
+    listed = group_by(results, lambda result: _column(result, runtime))
     replaced = {(each.op, each.dtype) for each in listed[_OURS] if each.status == "ok"}
     # One working replacement is enough.
     listed[_OURS] = [
@@ -80,12 +73,8 @@ def _is_sound(cells: Sequence[Words]) -> bool:
     return all(cell.tone in ("good", "quiet") for cell in cells)
 
 
-def _rows(
-    results: Sequence[Result], columns: Sequence[str], runtime: str, brief: bool
-) -> Iterator[list[Words]]:
-    kinds: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
-        kinds[OPS[result.op].kind.partition("_backward")[0]].append(result)
+def _rows(results: list[Result], columns: list[str], runtime: str, brief: bool) -> Iterator[list[Words]]:
+    kinds = group_by(results, lambda result: OPS[result.op].kind.partition("_backward")[0])
     others = []
     for kind, listed in kinds.items():
         name, together = Words(capitalized(_KIND_WORDS[kind])), _cells(listed, columns, runtime)
@@ -105,20 +94,15 @@ def _rows(
 
 def matrices(report: Report, brief: bool = False) -> dict[str, Table]:
     """By device; devices with the same verdicts share one. `brief` folds sound minor ops into one row."""
-    by_device: dict[str, list[Result]] = defaultdict(list)
-    for result in report.results:
-        by_device[result.device].append(result)
-    alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
-    for name, results in by_device.items():
-        alike[tuple((*each.subject[1:], each.status) for each in results)].append(name)
+    by_device = group_by(report.results, lambda result: result.device)
+    alike = group_by(by_device, lambda name: tuple((*it.subject[1:], it.status) for it in by_device[name]))
     tables = {}
     for names in alike.values():
         results, runtime = by_device[names[0]], device_of(report, names[0]).runtime
         present = dict.fromkeys(_column(result, runtime) for result in results)
         columns = sorted(present, key=lambda column: (column == _OURS, column == _TORCH))
-        tables[", ".join(names)] = Table(
-            ["Operation", *columns], list(_rows(results, columns, runtime, brief))
-        )
+        rows = list(_rows(results, columns, runtime, brief))
+        tables[", ".join(names)] = Table(["Operation", *columns], rows)
     return tables
 
 
@@ -128,12 +112,9 @@ def onnx_line(report: Report) -> str:
     if runtime is None or runtime.failure:
         return ""
     working = listing([attempt_words(each) for each in offered(runtime)]) or "no provider"
-    skipped = listing(
-        [provider_words(each.provider) for each in runtime.attempts if each.status == "unsupported"]
-    )
-    return f"onnxruntime {runtime.version} works on {working}." + (
-        f" Not tested: {skipped}." if skipped else ""
-    )
+    skipped = [provider_words(each.provider) for each in runtime.attempts if each.status == "unsupported"]
+    untested = f" Not tested: {listing(skipped)}." if skipped else ""
+    return f"onnxruntime {runtime.version} works on {working}.{untested}"
 
 
 def verdict(report: Report, policy: Policy) -> Words:
@@ -149,9 +130,7 @@ def verdict(report: Report, policy: Policy) -> Words:
         return Words("Some kernels are faulty, and xcompat has a way around each.", "good")
     if any(decision.source == "learned" for decision in policy.decisions):
         return Words("The tests pass, but a kernel has crashed an app. xcompat has a way around it.", "good")
-    onnx = report.onnxruntime
-    if report.environment.findings or (
-        onnx and (onnx.failure or any(each.status in FAULTS for each in onnx.attempts))
-    ):
+    onnx = report.onnxruntime or OnnxRuntime()
+    if report.environment.findings or onnx.failure or any(each.status in FAULTS for each in onnx.attempts):
         return Words("torch passed every test, but the installation has a problem.", "doubtful")
     return Words("Everything works.", "good")

@@ -40,10 +40,8 @@ def _prose(text: str) -> str:
 
 def _table(table: Table) -> str:
     head = "".join(f'<th scope="col">{_escaped(column)}</th>' for column in table.columns)
-    rows = (
-        "".join(f'<td class="{cell.tone}">{_escaped(cell.text)}</td>' for cell in row) for row in table.rows
-    )
-    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    rows = ((f'<td class="{cell.tone}">{_escaped(cell.text)}</td>' for cell in row) for row in table.rows)
+    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows)
     return f'<div class="wide"><table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>'
 
 

@@ -79,18 +79,16 @@ def this_machine() -> Identity:
 def _ordinary_words() -> frozenset[str]:
     """The words of GPU logs and of our own messages. As a name, such a word gives no one away."""
     package = Path(__file__).parents[1]
-    files = [
-        package / "fixes.json",
-        *package.glob("diagnosis/data/*.json"),
-    ]
+    files = [package / "fixes.json", *package.glob("diagnosis/data/*.json")]
     routes = (route.name for op in OPS.values() for route in op.routes)
+    quirks = (f"{quirk.problem} {quirk.evidence}" for quirk in QUIRKS)
     texts = [
         _COMMON_NAMES,
         *OPS,
         *LIBRARY_WORDS,
         *routes,
-        *(f"{quirk.problem} {quirk.evidence}" for quirk in QUIRKS),
-        *(file.read_text("utf-8") for file in files),
+        *quirks,
+        *(each.read_text("utf-8") for each in files),
     ]
     return frozenset(re.findall(r"[a-z0-9]+", re.sub(r"https?://\S+", "", " ".join(texts).lower())))
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from xcompat.ops import OPS, route_words
 from xcompat.probing.results import FAULTS, STATUS_WORDS, Report, Result
-from xcompat.reporting.matrix import capitalized, device_of, is_torchs_own
+from xcompat.reporting.matrix import device_of, is_torchs_own
 from xcompat.reporting.scripts import call_for, script
+from xcompat.text import capitalized
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,10 @@ def reproducers(report: Report) -> list[Reproducer]:
         if call is None:
             continue
         fault = f"on {route_words(shown.op, shown.route)} {STATUS_WORDS[shown.status]}"
-        notes = [
-            f"{shown.op} in {shown.dtype} {fault}: {shown.detail}",
-            f"Stack: {_stack(report, device.name)}",
-        ]
-        ops, dtypes = (
-            tuple(dict.fromkeys(names))
-            for names in zip(*(each.subject[1:3] for each in results), strict=True)
-        )
+        stack = _stack(report, device.name)
+        notes = [f"{shown.op} in {shown.dtype} {fault}: {shown.detail}", f"Stack: {stack}"]
+        ops = tuple(dict.fromkeys(each.op for each in results))
+        dtypes = tuple(dict.fromkeys(each.dtype for each in results))
         title = f"{capitalized(OPS[shown.op].words)} {fault}"
         found.append(Reproducer(title, shown, ops, dtypes, script(shown, call, version, notes)))
     return found

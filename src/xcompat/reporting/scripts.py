@@ -110,20 +110,9 @@ def script(result: Result, call: Call, torch_version: str, notes: Sequence[str] 
     plainest = builtin_routes(call.op, runtime)[-1]
     backend, reference_backend = (family.selector(each, torch_version) for each in (result.route, plainest))
     if any(route.flag == library_flag(runtime) for route in routes_of(call.op, runtime)):
-        setup.append(
-            f"torch.backends.{'mkldnn' if runtime == 'cpu' else 'cudnn'}.enabled = {result.route != plainest}"
-        )
-    grows = _grows(result)
-    make_inputs = [
-        f"def make_inputs({'n=0' * grows}):",
-        "    inputs = {",
-        *(
-            f"        {line}"
-            for line in input_lines(call, result.route, family.grown(call, 1) if grows else None)
-        ),
-        "    }",
-        "    return {name: x.to(device) for name, x in inputs.items()}",
-    ]
+        library = "mkldnn" if runtime == "cpu" else "cudnn"
+        setup.append(f"torch.backends.{library}.enabled = {result.route != plainest}")
+    make_inputs = input_lines(call, result.route, family.grown(call, 1) if _grows(result) else None)
     check = _within(backend, _check(result, call, reference_backend))
     first = [] if "make_inputs" in check else ["inputs = make_inputs()"]
     parts = (setup, make_inputs, function_lines(call, result.route), [*first, check, 'print("ok")'])

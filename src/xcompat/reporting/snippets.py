@@ -26,10 +26,8 @@ def _operands(call: Call, route: str) -> dict[str, str]:
 
 
 def _tensor(spec: TensorSpec, longer: TensorSpec) -> str:
-    steps = [grown - size for size, grown in zip(spec.shape, longer.shape, strict=True)]
-    sizes = [
-        f"{size} + {step} * n" if step else str(size) for size, step in zip(spec.shape, steps, strict=True)
-    ]
+    steps = [(size, grown - size) for size, grown in zip(spec.shape, longer.shape, strict=True)]
+    sizes = [f"{size} + {step} * n" if step else str(size) for size, step in steps]
     layout, strides = "", spec.strides
     if strides and len(sizes) > 3 and strides == channels_last(spec).strides:
         layout = f".contiguous(memory_format=torch.channels_last{'_3d' * (len(sizes) == 5)})"
@@ -47,11 +45,11 @@ def _tensor(spec: TensorSpec, longer: TensorSpec) -> str:
 
 
 def input_lines(call: Call, route: str, longer: Call | None = None) -> list[str]:
-    """The items of a dict of CPU tensors. With `longer`, the call one step on, they grow with `n`."""
-    return [
-        f'"{variable}": {_tensor(call.tensors[name], (longer or call).tensors[name])},'
-        for name, variable in _operands(call, route).items()
-    ]
+    """`make_inputs`, which returns them by name. With `longer`, the call one step on, they grow with `n`."""
+    lines = [f"def make_inputs({'n=0' if longer else ''}):", "    inputs = {"]
+    for name, variable in _operands(call, route).items():
+        lines.append(f'        "{variable}": {_tensor(call.tensors[name], (longer or call).tensors[name])},')
+    return [*lines, "    }", "    return {name: x.to(device) for name, x in inputs.items()}"]
 
 
 def function_lines(call: Call, route: str) -> list[str]:

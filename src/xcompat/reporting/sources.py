@@ -67,13 +67,9 @@ def _parsed(body: dict[str, Any]) -> Assessment:
 
 def from_file(path: str) -> Assessment:
     """What `probe --json` or `report --json` printed. Anything else raises UsageError."""
-    name = shorten(path, 200)
-    is_document = path.lower().endswith((".html", ".htm", ".md"))
-    how = (
-        f"{_HOW} To write a report to it instead, put -o before it."
-        if is_document or not os.path.exists(path)
-        else _HOW
-    )
+    name, how = shorten(path, 200), _HOW
+    if path.lower().endswith((".html", ".htm", ".md")) or not os.path.exists(path):
+        how += " To write a report to it instead, put -o before it."
     try:
         with open(path, "rb") as file:
             data = file.read(SIZE_LIMIT + 1)

@@ -16,21 +16,13 @@ from xcompat.reporting.markdown import to_markdown
 from xcompat.reporting.page import to_html
 from xcompat.text import shorten
 
-Format = Literal["markdown", "html", "json"]
+Format = Literal["md", "html", "json"]
 
-_FORMATS: dict[str, Format] = {
-    ".md": "markdown",
-    ".txt": "markdown",
-    ".html": "html",
-    ".htm": "html",
-    ".json": "json",
-}
+_FORMATS: dict[str, Format] = {".md": "md", ".txt": "md", ".html": "html", ".htm": "html", ".json": "json"}
 
 
 def _is_stream(output: str) -> bool:
-    return output == "-" or (
-        os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)
-    )
+    return output == "-" or (os.path.exists(output) and not (os.path.isfile(output) or os.path.isdir(output)))
 
 
 def chosen_format(html: bool, as_json: bool, output: str | None) -> Format:
@@ -38,7 +30,7 @@ def chosen_format(html: bool, as_json: bool, output: str | None) -> Format:
         raise UsageError("Choose one of --html and --json.")
     asked: Format | None = "html" if html else "json" if as_json else None
     if output is None or _is_stream(output):
-        return asked or "markdown"
+        return asked or "md"
     name, suffix = shorten(output, 200), Path(output).suffix.lower()
     if suffix not in _FORMATS:  # It may be some other file of the user's.
         raise UsageError(

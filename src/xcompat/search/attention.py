@@ -10,38 +10,18 @@ from xcompat.calls import Call, Fill, TensorSpec
 from xcompat.ops import DTYPES
 from xcompat.ops.attention.cases import attention_call, with_extreme_logits, with_operands
 from xcompat.ops.cases import changed, repeated, strides_in_order, with_gradients
-from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, with_odd_layout, with_output_gradient
+from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, sometimes_odd, with_output_gradient
 
 _LENGTHS = (1, 2, 7, 31, 32, 33, 63, 64, 65, 77, 96, 127, 128, 129, 192, 255, 256, 257, 320, 513, 704)
 _HEAD_SIZES = (8, 16, 32, 40, 64, 64, 64, 80, 128, 160, 256, 512)
 _EDGES = (
-    *(
-        "odd head size",
-        "value head size",
-        "causal",
-        "GQA",
-        "scale",
-        "extreme logits",
-        "empty",
-        "fused projection",
-    ),
-    *(
-        "shared keys",
-        "other rank",
-        "many samples",
-        "many heads",
-        "many queries",
-        "many keys",
-        "some gradients",
-    ),
+    *("odd head size", "value head size", "causal", "GQA", "scale", "extreme logits", "empty"),
+    *("fused projection", "shared keys", "other rank"),
+    *("many samples", "many heads", "many queries", "many keys", "some gradients"),
 )
 _MASK_EDGES = (
-    "float32 mask",
-    "broadcast mask",
-    "short mask",
-    "masked rows",
-    "large mask values",
-    "learned mask",
+    *("float32 mask", "broadcast mask", "short mask"),
+    *("masked rows", "large mask values", "learned mask"),
 )
 _OPERANDS = ("query", "key", "value")
 _FARTHEST_SHIFT = 8.0
@@ -54,18 +34,11 @@ def _sizes(random: Random, edges: list[str]) -> dict[str, int]:
     sizes |= {"keys": random.choice((queries, random.choice(_LENGTHS))), "head": random.choice(_HEAD_SIZES)}
     for name in ("samples", "heads", "queries", "keys"):
         if f"many {name}" in edges:
-            sizes = {
-                "samples": 1,
-                "heads": 1,
-                "queries": 3,
-                "keys": 10,
-                "head": 16,
-                name: random.choice(PAST_GRID_LIMIT),
-            }
+            sizes = {"samples": 1, "heads": 1, "queries": 3, "keys": 10, "head": 16}
+            sizes[name] = random.choice(PAST_GRID_LIMIT)
     if "odd head size" in edges:
-        sizes["head"] = random.choice(
-            (1, 3, 4, 12, 20, 36) if max(sizes.values()) > 1000 else (1, 4, 12, 100, 136, 264)
-        )
+        is_large = max(sizes.values()) > 1000
+        sizes["head"] = random.choice((1, 3, 4, 12, 20, 36) if is_large else (1, 4, 12, 100, 136, 264))
     if "empty" in edges:
         sizes[random.choice(("samples", "heads", "queries", "keys"))] = 0
     return sizes
@@ -75,10 +48,8 @@ def _mask(random: Random, edges: list[str], dtype: str, scores: tuple[int, ...])
     shape = [
         size if random.random() < 0.6 or axis >= len(scores) - 2 else 1 for axis, size in enumerate(scores)
     ]
-    if "broadcast mask" in edges:
-        shape[-2 if "learned mask" in edges else random.choice((-1, -2))] = (
-            1  # Else its gradient is all zero.
-        )
+    if "broadcast mask" in edges:  # Along the keys, a learned one's gradient would be all zero.
+        shape[-2 if "learned mask" in edges else random.choice((-1, -2))] = 1
     if "short mask" in edges:
         shape = shape[-random.choice((1, 2, 3)) :]
     fills: tuple[Fill, ...] = ("masked_rows",) if "masked rows" in edges else ("causal", "sparse")
@@ -96,18 +67,15 @@ def draw(random: Random) -> Draw:
     shape = (sizes["samples"], sizes["heads"] * group, sizes["queries"], sizes["head"])
     shared = (1 if "shared keys" in edges else sizes["samples"], sizes["heads"], sizes["keys"])
     value_head = random.choice((8, 24, 64, 128)) if "value head size" in edges else sizes["head"]
-    shapes: dict[str, tuple[int, ...]] = dict(
-        zip(_OPERANDS, (shape, (*shared, sizes["head"]), (*shared, value_head)), strict=True)
-    )
+    shapes: dict[str, tuple[int, ...]] = {"query": shape}
+    shapes |= {"key": (*shared, sizes["head"]), "value": (*shared, value_head)}
     if "other rank" in edges:
         drop = random.random() < 0.5
         shapes = {name: each[1:] if drop else (1, *each) for name, each in shapes.items()}
     tensors = {name: TensorSpec(each, dtype) for name, each in shapes.items()}
     if "other rank" not in edges and random.random() < 0.5:
-        tensors = {
-            name: replace(spec, strides=strides_in_order(spec.shape, [0, 2, 1, 3]))
-            for name, spec in tensors.items()
-        }
+        for name, each in shapes.items():
+            tensors[name] = replace(tensors[name], strides=strides_in_order(each, [0, 2, 1, 3]))
     if "fused projection" in edges and "other rank" not in edges:
         for index, (name, (batch, heads, length, head)) in enumerate(shapes.items()):
             strides = strides_in_order((batch, 3 * heads, length, head), [0, 2, 1, 3])
@@ -123,32 +91,15 @@ def draw(random: Random) -> Draw:
     learns = random.random() < 0.4 or {"some gradients", "learned mask"} & set(edges)
     if learns and (dtype == "float32" or call.tensors["query"].shift <= _FARTHEST_SHIFT):
         call = with_output_gradient(with_gradients(call), (*shapes["query"][:-1], value_head))
-        for name in (
-            random.sample(_OPERANDS, 2 + ("learned mask" in edges)) if "some gradients" in edges else ()
-        ):
-            call = changed(call, name, needs_grad=False)
+        if "some gradients" in edges:
+            for name in random.sample(_OPERANDS, 2 + ("learned mask" in edges)):
+                call = changed(call, name, needs_grad=False)
         if "learned mask" in edges:
             call = changed(call, "attn_mask", needs_grad=True)
-    result = Draw(
-        call,
-        (
-            *edges,
-            *(
-                [f"{(tensors['attn_mask'].dtype == 'bool' and 'boolean') or 'additive'} mask"]
-                if masked
-                else []
-            ),
-        ),
-    )
-    groups = [
-        _OPERANDS,
-        ("query",),
-        ("key",),
-        ("value",),
-        ("key", "value"),
-        *[("attn_mask",), ("gradient",)] * 3,
-    ]
-    return with_odd_layout(random, result, groups) if random.random() < 0.45 else result
+    if masked:
+        edges.append("boolean mask" if tensors["attn_mask"].dtype == "bool" else "additive mask")
+    groups = [_OPERANDS, ("query",), ("key",), ("value",), ("key", "value")]
+    return sometimes_odd(random, Draw(call, tuple(edges)), groups + [("attn_mask",), ("gradient",)] * 3)
 
 
 def draw_huge(random: Random) -> Draw:
@@ -160,10 +111,8 @@ def draw_huge(random: Random) -> Draw:
         call, axes = attention_call(dtype, (1, 8, 16384, 128), keys=64), {"query": 2, "gradient": 2}
     else:
         mask = TensorSpec((1, 1, 512, 32768), random.choice(("bool", dtype)), fill="sparse")
-        call, axes = (
-            attention_call(dtype, (1, 1, 512, 64), 32768, mask),
-            {"query": 2, "gradient": 2, "attn_mask": 2},
-        )
+        call = attention_call(dtype, (1, 1, 512, 64), 32768, mask)
+        axes = {"query": 2, "gradient": 2, "attn_mask": 2}
     call = with_operands(call, strides=None)
     if random.random() < 0.5:
         call = with_output_gradient(with_gradients(call), call.tensors["query"].shape, 0.1)

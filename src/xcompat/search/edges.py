@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from random import Random
 from typing import NamedTuple
@@ -30,9 +30,8 @@ def _padded(random: Random, spec: TensorSpec) -> TensorSpec:
 
 
 def _permuted(random: Random, spec: TensorSpec) -> TensorSpec:
-    return replace(
-        spec, strides=strides_in_order(spec.shape, random.sample(range(len(spec.shape)), len(spec.shape)))
-    )
+    order = random.sample(range(len(spec.shape)), len(spec.shape))
+    return replace(spec, strides=strides_in_order(spec.shape, order))
 
 
 def _strides(spec: TensorSpec) -> tuple[int, ...]:
@@ -42,7 +41,7 @@ def _strides(spec: TensorSpec) -> tuple[int, ...]:
 def _expanded(random: Random, spec: TensorSpec) -> TensorSpec:
     flat = random.sample(range(len(spec.shape)), random.choice((1, 1, len(spec.shape))))
     return replace(
-        spec, strides=tuple(0 if axis in flat else stride for axis, stride in enumerate(_strides(spec)))
+        spec, strides=tuple(0 if axis in flat else step for axis, step in enumerate(_strides(spec)))
     )
 
 
@@ -53,9 +52,8 @@ def _every_other(random: Random, spec: TensorSpec) -> TensorSpec:
 def _odd_unit_strides(random: Random, spec: TensorSpec) -> TensorSpec:
     """The stride of an axis of size 1 can be anything."""
     pairs = zip(spec.shape, _strides(spec), strict=True)
-    return replace(
-        spec, strides=tuple(random.choice((1, 3, 7)) if size == 1 else stride for size, stride in pairs)
-    )
+    strides = tuple(random.choice((1, 3, 7)) if size == 1 else stride for size, stride in pairs)
+    return replace(spec, strides=strides)
 
 
 _LAYOUTS: dict[str, Callable[[Random, TensorSpec], TensorSpec]] = {
@@ -68,18 +66,17 @@ _LAYOUTS: dict[str, Callable[[Random, TensorSpec], TensorSpec]] = {
 }
 
 
-def with_odd_layout(random: Random, draw: Draw, choices: list[tuple[str, ...]]) -> Draw:
-    """Give one group of operands from `choices` an unusual place in memory."""
-    call = draw.call
-    names = random.choice([group for group in choices if all(name in call.tensors for name in group)])
+def sometimes_odd(random: Random, draw: Draw, choices: Iterable[tuple[str, ...]]) -> Draw:
+    """Now and then, give one group of operands from `choices` an unusual place in memory."""
+    if random.random() >= 0.45:
+        return draw
+    tensors = dict(draw.call.tensors)
+    names = random.choice([group for group in choices if all(name in tensors for name in group)])
     layout, seed = random.choice(list(_LAYOUTS)), random.random()
-    tensors = {
-        name: _LAYOUTS[layout](Random(seed), spec)
-        if name in names and spec.shape and 0 not in spec.shape
-        else spec
-        for name, spec in call.tensors.items()
-    }
-    return Draw(replace(call, tensors=tensors), (*draw.edges, f"{'+'.join(names)} {layout}"))
+    for name in names:
+        if tensors[name].shape and 0 not in tensors[name].shape:
+            tensors[name] = _LAYOUTS[layout](Random(seed), tensors[name])
+    return Draw(replace(draw.call, tensors=tensors), (*draw.edges, f"{'+'.join(names)} {layout}"))
 
 
 def some_of(random: Random, edges: tuple[str, ...]) -> list[str]:

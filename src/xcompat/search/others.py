@@ -13,7 +13,7 @@ from xcompat.ops.convolution.cases import conv_call
 from xcompat.ops.norms import batch_norm_call
 from xcompat.ops.rnn import rnn_call
 from xcompat.ops.sampling import grid_sample_call, interpolate_call
-from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, with_odd_layout, with_output_gradient
+from xcompat.search.edges import PAST_GRID_LIMIT, Draw, some_of, sometimes_odd, with_output_gradient
 
 _CONVOLUTIONS = [op for op in OPS if op.startswith("conv")]
 _CONV_EDGES = (
@@ -25,7 +25,7 @@ _REPEATS = 131
 
 
 def _sometimes_odd(random: Random, draw: Draw, names: tuple[str, ...]) -> Draw:
-    return with_odd_layout(random, draw, [(name,) for name in names]) if random.random() < 0.45 else draw
+    return sometimes_odd(random, draw, [(name,) for name in names])
 
 
 def _sometimes_backward(random: Random, draw: Draw, output: tuple[int, ...], scale: float = 1.0) -> Draw:
@@ -46,36 +46,30 @@ def convolution(random: Random) -> Draw:
         "last": "channels_last" in edges,
     }
     reach = (kernel - 1) * options["dilation"] + 1
-    sizes = [
-        reach + (0 if large or "whole input" in edges else random.choice((1, 4, 7, 12))) for _ in range(dims)
-    ]
+    fits_once = large or "whole input" in edges
+    sizes = [reach + (0 if fits_once else random.choice((1, 4, 7, 12))) for _ in range(dims)]
     if large == "long":
         sizes[random.randrange(dims)] = big
-    groups = (
-        big
-        if large == "many groups"
-        else random.choice((2, 3, 8))
-        if {"grouped", "depthwise"} & set(edges)
-        else 1
-    )
-    single = "depthwise" in edges or large == "many groups"
-    widths = (
-        [1, random.choice((1, 2))]
-        if single
-        else random.choices((1, 2) if large else (1, 3, 4, 8, 16, 33), k=2)
-    )
+    if large == "many groups":
+        groups = big
+    elif "grouped" in edges or "depthwise" in edges:
+        groups = random.choice((2, 3, 8))
+    else:
+        groups = 1
+    if "depthwise" in edges or large == "many groups":
+        widths = [1, random.choice((1, 2))]
+    else:
+        widths = random.choices((1, 2) if large else (1, 3, 4, 8, 16, 33), k=2)
     if large == "many channels":
         widths[random.randrange(2)], groups = big, 1
     batch = 0 if "empty" in edges else big if large == "many samples" else random.choice((1, 2, 3))
     if "transpose" in op:
         options["padding"] = random.randint(0, (reach - 1) // 2)
         options["output_padding"] = random.randrange(max(options["stride"], options["dilation"]))
+    elif "wide padding" in edges and not large:
+        options["padding"] = reach + 1
     else:
-        options["padding"] = (
-            reach + 1
-            if "wide padding" in edges and not large
-            else random.randint(0, reach // 2) * (not large)
-        )
+        options["padding"] = random.randint(0, reach // 2) * (not large)
     shape = (batch, widths[0] * groups, *sizes)
     call = conv_call(op, random.choice(DTYPES), shape, widths[1] * groups, kernel, groups=groups, **options)
     return _sometimes_odd(random, Draw(call, tuple(edges)), ("input", "weight", "bias", "grad_output"))
@@ -84,9 +78,8 @@ def convolution(random: Random) -> Draw:
 def huge_convolution(random: Random) -> Draw:
     op = random.choice(_CONVOLUTIONS)
     sizes = {"1": (1 << 21,), "2": (2048, 1024), "3": (32, 256, 256)}[op.partition("d")[0][-1]]
-    edge = random.choice(
-        ("huge batch", "huge depthwise batch", "huge input", "huge output", "huge depthwise sample")
-    )
+    parts = ("batch", "depthwise batch", "input", "output", "depthwise sample")
+    edge = f"huge {random.choice(parts)}"
     inputs, outputs = (0, 1) if "transpose" in op else (1, 0)
     axes = {
         "huge input": {"input": 1, "weight": inputs},
@@ -98,10 +91,8 @@ def huge_convolution(random: Random) -> Draw:
     call = changed(call, "grad_output", scale=0.02) if "backward" in op else call
     if edge == "huge input":  # The bias is added once, so it does not scale with the repeats.
         call = changed(call, "bias", scale=0.0) if "bias" in call.tensors else call
-        call = replace(
-            call,
-            options=call.options | ({"output_mask": [False, True, False]} if op.endswith("weight") else {}),
-        )
+        if op.endswith("weight"):
+            call = replace(call, options=call.options | {"output_mask": [False, True, False]})
     if edge == "huge depthwise sample":
         call = replace(call, repeated_options=("groups",))
     return Draw(repeated(call, _REPEATS, **axes), (edge, *["channels_last"] * last))
@@ -126,14 +117,10 @@ def grid_sample(random: Random) -> Draw:
 
 
 def batch_norm(random: Random) -> Draw:
-    edges = some_of(
-        random, ("many samples", "many channels", "long", "empty", "channels_last", "narrow parameters")
-    )
-    shape = [
-        random.choice((4, 5)),
-        random.choice((1, 3, 16)),
-        *random.choices((1, 3, 4), k=random.randrange(4)),
-    ]
+    known = ("many samples", "many channels", "long", "empty", "channels_last", "narrow parameters")
+    edges = some_of(random, known)
+    shape = [random.choice((4, 5)), random.choice((1, 3, 16))]
+    shape += random.choices((1, 3, 4), k=random.randrange(4))
     for edge, axis in (("many samples", 0), ("many channels", 1), ("long", -1)):
         if edge in edges:
             shape = [4, 2, *[2] * (len(shape) - 2)]
@@ -150,10 +137,8 @@ def batch_norm(random: Random) -> Draw:
 
 
 def rnn(random: Random) -> Draw:
-    edges = some_of(
-        random,
-        ("many samples", "layers", "bidirectional", "odd width", "one step", "empty") * 3 + ("many steps",),
-    )
+    quick = ("many samples", "layers", "bidirectional", "odd width", "one step", "empty")
+    edges = some_of(random, (*quick * 3, "many steps"))
     long, big = "many steps" in edges, random.choice(PAST_GRID_LIMIT[:4])
     steps = big if long else 1 if "one step" in edges else 5
     batch = 0 if "empty" in edges else big if "many samples" in edges and not long else 2
@@ -174,20 +159,13 @@ def huge_neighbour(random: Random) -> Draw:
         call = batch_norm_call(dtype, output, random.random() < 0.5)
         axes |= dict.fromkeys(("weight", "bias", "running_mean", "running_var") * axis, 0)
     elif op == "grid_sample":
-        output, repeats = (512, 4, 8, 8), 16385
-        call, axes = (
-            grid_sample_call("float16", output, (8, 8), True),
-            dict.fromkeys((*axes, "grid"), 0),
-        )
-        if axis:
-            output, repeats = (4, 512, 8, 8), 16385
-            call = grid_sample_call("float16", output, (8, 8), True)
+        output, repeats = (4, 512, 8, 8) if axis else (512, 4, 8, 8), 16385
+        call, axes = grid_sample_call("float16", output, (8, 8), True), dict.fromkeys((*axes, "grid"), 0)
     else:
         output = (1, 16, 1024, 1024)
         call = interpolate_call(random.choice(("nearest", "bilinear")), TensorSpec((1, 16, 512, 512), dtype))
     if last:
         call = changed(call, "input", strides=channels_last(call.tensors["input"]).strides)
-    draw = _sometimes_backward(
-        random, Draw(call, (f"huge axis {axis}", *["channels_last"] * last)), output, 0.1
-    )
+    draw = Draw(call, (f"huge axis {axis}", *["channels_last"] * last))
+    draw = _sometimes_backward(random, draw, output, 0.1)
     return draw._replace(call=repeated(draw.call, repeats, **axes))

@@ -6,7 +6,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from random import Random
@@ -24,20 +24,11 @@ from xcompat.search import attention, others
 from xcompat.search.edges import Draw
 from xcompat.variables import case_timeout
 
-Drawer = Callable[[Random], Draw]
-FAMILIES: dict[str, tuple[Drawer, ...]] = {
+_RARER = (others.grid_sample, others.batch_norm, others.rnn)
+FAMILIES: dict[str, tuple[Callable[[Random], Draw], ...]] = {
     "attention": (attention.draw,),
-    "convolution": (others.convolution,),
-    "grid_sample": (others.grid_sample,),
-    "batch_norm": (others.batch_norm,),
-    "rnn": (others.rnn,),
-    "all": (
-        *[attention.draw] * 8,
-        *[others.convolution] * 5,
-        others.grid_sample,
-        others.batch_norm,
-        others.rnn,
-    ),
+    **{each.__name__: (each,) for each in (others.convolution, *_RARER)},
+    "all": (*[attention.draw] * 8, *[others.convolution] * 5, *_RARER),
     "huge": (attention.draw_huge, others.huge_convolution, others.huge_convolution, others.huge_neighbour),
 }
 
@@ -66,16 +57,10 @@ def drawn(family: str, seed: int, number: int) -> Draw:
 
 
 def _backends(call: Call, device: Device) -> list[str]:
-    builtin = builtin_routes(call.op, device.runtime)
     # Unfused attention and torch's own recurrent layers would take minutes or terabytes on these.
-    too_large = (
-        {"math"}
-        if call.repeats > 1
-        else {"native"}
-        if call.op == "rnn" and call.tensors["input"].shape[0] > 1000
-        else set()
-    )
-    return [name for name in builtin if name not in too_large]
+    is_long = call.op == "rnn" and call.tensors["input"].shape[0] > 1000
+    too_slow = "math" if call.repeats > 1 else "native" if is_long else None
+    return [name for name in builtin_routes(call.op, device.runtime) if name != too_slow]
 
 
 def search(
@@ -97,9 +82,7 @@ def search(
     opening = [Install(decide(report))] if guarded else []
     deadline = time.monotonic() + (seconds or float("inf"))
     tally, lock, stop = Tally(), threading.Lock(), threading.Event()
-    upcoming: Iterator[int] = itertools.takewhile(
-        lambda _: time.monotonic() < deadline and not stop.is_set(), numbers
-    )
+    upcoming = itertools.takewhile(lambda _: time.monotonic() < deadline and not stop.is_set(), numbers)
 
     def work() -> None:
         with TorchWorker(report.setup, 2 * case_timeout()) as worker:

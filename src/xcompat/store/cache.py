@@ -81,9 +81,7 @@ def writable_dir(name: str) -> Path | None:
         with contextlib.suppress(OSError):
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             (root / name).mkdir(mode=0o700, exist_ok=True)
-            if os.access(root / name, os.W_OK) and not _is_refused(
-                root
-            ):  # Another user may have been quicker.
+            if os.access(root / name, os.W_OK) and not _is_refused(root):  # Another user may have made it.
                 return root / name
     return None
 
@@ -117,10 +115,8 @@ def files(folder: str, prefix: str = "") -> list[Path]:
     found: list[Path] = []
     for root in cache_dirs():
         with contextlib.suppress(OSError):
-            names = sorted(os.listdir(root / folder))
-            found += (
-                root / folder / each for each in names if each.startswith(prefix) and each.endswith(".json")
-            )
+            names = (each for each in os.listdir(root / folder) if each.startswith(prefix))
+            found += (root / folder / each for each in sorted(names) if each.endswith(".json"))
     return found
 
 

@@ -44,9 +44,9 @@ _LARGEST_READ = 1 << 20
 
 
 def _python_path(environment: dict[str, str]) -> list[str]:
-    return [
-        each for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each and not _is_ours(each)
-    ]
+    """`xcompat run` adds a folder to it, and must share the cache with `xcompat probe`."""
+    folders, ours = environment.get("PYTHONPATH", ""), os.path.join("xcompat", "launchers", "boot")
+    return [each for each in folders.split(os.pathsep) if each and not each.endswith(ours)]
 
 
 def _injected_files(environment: dict[str, str]) -> Iterator[str]:
@@ -62,18 +62,10 @@ def _injected_files(environment: dict[str, str]) -> Iterator[str]:
             yield os.path.abspath(os.path.join(folder, name))
 
 
-def _is_ours(folder: str) -> bool:
-    """`xcompat run` adds a folder to the import path, and must share the cache with `xcompat probe`."""
-    return folder.endswith(os.path.join("xcompat", "launchers", "boot"))
-
-
 def stack_variables(environment: dict[str, str]) -> dict[str, str]:
     """Those that torch or a GPU library reads."""
-    return {
-        name: value
-        for name, value in environment.items()
-        if name.startswith(_PREFIXES) and not name.startswith(_IRRELEVANT)
-    }
+    names = (name for name in environment if name.startswith(_PREFIXES) and not name.startswith(_IRRELEVANT))
+    return {name: environment[name] for name in names}
 
 
 def stack_key() -> str:
@@ -84,18 +76,13 @@ def stack_key() -> str:
         with contextlib.suppress(OSError), open(path, "rb") as file:
             status = os.fstat(file.fileno())
             content = file.read(_LARGEST_READ) if status.st_size <= _LARGEST_READ else b""
-            files[path] = (
-                hashlib.sha256(content).hexdigest() if content else f"{status.st_size} {status.st_mtime_ns}"
-            )
+            stamp = f"{status.st_size} {status.st_mtime_ns}"
+            files[path] = hashlib.sha256(content).hexdigest() if content else stamp
             # Such a file may be steered by variables of its own, and then it names them.
             mentioned = {word.decode() for word in re.findall(rb"[A-Z][A-Z0-9_]{3,}", content)}
             names |= {name for name in mentioned & environment.keys() if not name.endswith(_INCIDENTAL)}
-    facts = [
-        stack_fingerprint(),
-        {name: environment[name] for name in names},
-        files,
-        _python_path(environment),
-    ]
+    variables = {name: environment[name] for name in names}
+    facts = [stack_fingerprint(), variables, files, _python_path(environment)]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -147,9 +134,8 @@ def load(name: str, timeout: float = DEFAULT_TIMEOUT) -> Report | None:
 def store(name: str, report: Report, timeout: float = DEFAULT_TIMEOUT) -> bool:
     from xcompat.records import SCHEMA, to_json
 
-    return cache.store(
-        FOLDER, name, {"schema": SCHEMA, "timeout": timeout, "report": to_json(report)}, KEPT_FILES
-    )
+    body = {"schema": SCHEMA, "timeout": timeout, "report": to_json(report)}
+    return cache.store(FOLDER, name, body, KEPT_FILES)
 
 
 def retire_others(stack: str, name: str, report: Report) -> None:

@@ -36,10 +36,9 @@ def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = Fal
     app = max(recordings, key=lambda each: sum(each.counts)).interpreter
     alike = [each for each in recordings if each.interpreter.python == app.python]
     wanted = demand.grouped(pair for each in alike for pair in zip(each.calls, each.counts, strict=True))
+    narrator = Narrator(f"Timing {len(wanted)} kinds of call...")
     try:
-        return run_job(
-            app, tune, budget, None, wanted, progress=Narrator(f"Timing {len(wanted)} kinds of call...")
-        )
+        return run_job(app, tune, budget, None, wanted, progress=narrator)
     except KeyboardInterrupt:
         say("Stopped. What was measured so far is stored.")
         raise

@@ -46,9 +46,8 @@ def grouped(counted: Iterable[tuple[Call, int]]) -> list[Demand]:
     demands = []
     for shapes in classes.values():
         calls = sorted((call for call, _ in shapes.values()), key=_work)
-        demands.append(
-            Demand(calls[len(calls) // 2], sum(count for _, count in shapes.values()), len(shapes))
-        )
+        total = sum(count for _, count in shapes.values())
+        demands.append(Demand(calls[len(calls) // 2], total, len(shapes)))
     return _most_at_stake_first(demands)
 
 

@@ -55,9 +55,8 @@ class Tuning:
 
 
 def _cost(route: str, timing: Timing, novelty: float) -> Cost:
-    return Cost(
-        route, statistics.median(timing.costs(novelty)), min(timing.new_shape, default=None), timing.peak
-    )
+    seconds = statistics.median(timing.costs(novelty))
+    return Cost(route, seconds, min(timing.new_shape, default=None), timing.peak)
 
 
 def _race(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Sequence[str]) -> Row | None:
@@ -93,12 +92,9 @@ def _decision(row: Row, policy: Policy) -> Decision:
 def _store(rows: Sequence[Row], policy: Policy) -> None:
     """Size classes that were not measured this time keep their earlier choice."""
     stack, measured = stack_key(), {(row.device, row.op, row.dtype, row.size_class) for row in rows}
-    kept = [
-        each for each in stored.tuned(stack) if (each.device, each.op, each.dtype, each.only) not in measured
-    ]
-    stored.set_tuned(
-        stack, kept + [_decision(row, policy) for row in rows if row.after.route != row.before.route]
-    )
+    kept = [old for old in stored.tuned(stack) if (old.device, old.op, old.dtype, old.only) not in measured]
+    won = [_decision(row, policy) for row in rows if row.after.route != row.before.route]
+    stored.set_tuned(stack, kept + won)
 
 
 def tune(

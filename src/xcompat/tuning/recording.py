@@ -28,10 +28,7 @@ class Recording:
 
 class _Counter:
     def __init__(self) -> None:
-        self._run, self._interpreter = (
-            os.environ[RUN_FOLDER],
-            Interpreter.current(app_loaded_libraries()),
-        )
+        self._run, self._interpreter = os.environ[RUN_FOLDER], Interpreter.current(app_loaded_libraries())
         self._counts: dict[tuple[str, ...], tuple[Call, int]] = {}
         self._changed, self._saver, self._saving = False, 0, threading.Lock()
         atexit.register(self._save)

@@ -9,15 +9,11 @@ from xcompat.errors import UsageError
 from xcompat.records import to_json
 from xcompat.text import printable
 
-ForgetOption = Annotated[
-    Optional[str],
-    typer.Option("--forget", metavar="ID", help="Forget one route."),
-]
-ForgetAllOption = Annotated[bool, typer.Option("--forget-all", help="Forget every route.")]
-
 
 def learned(
-    forget: ForgetOption = None, forget_all: ForgetAllOption = False, as_json: JsonOption = False
+    forget: Annotated[Optional[str], typer.Option(metavar="ID", help="Forget one route.")] = None,
+    forget_all: Annotated[bool, typer.Option("--forget-all", help="Forget every route.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List the routes that were learned from crashes, or forget them."""
     from xcompat.learning import replay

@@ -5,31 +5,23 @@ from typing import Annotated, Optional
 
 import typer
 
-from xcompat.cli.console import AppOption, JsonOption, SettingsOption, console, print_json, settings_path
+from xcompat.cli.console import AppOption, JsonOption, SettingsOption, console, print_json
 from xcompat.errors import UsageError, XcompatError
 from xcompat.text import say
 from xcompat.variables import is_disabled
 
+_DEVICE = "Test only this device: cpu, cuda:0, ... (cuda also means AMD)."
+_FULL = "Also make the calls that are known to fault. They need much memory and can reset the display."
+_REFRESH = "Test again, even if a result is stored."
+_TIMEOUT = "Seconds that one test may take (30 by default)."
+
 
 def probe(
     app: AppOption = None,
-    device: Annotated[
-        Optional[str],
-        typer.Option(metavar="D", help="Test only this device: cpu, cuda:0, ... (cuda also means AMD)."),
-    ] = None,
-    full: Annotated[
-        bool,
-        typer.Option(
-            "--full",
-            help="Also make the calls that are known to fault. They need much memory and can reset the display.",
-        ),
-    ] = False,
-    refresh: Annotated[
-        bool, typer.Option("--refresh", help="Test again, even if a result is stored.")
-    ] = False,
-    timeout: Annotated[
-        Optional[float], typer.Option(metavar="S", help="Seconds that one test may take (30 by default).")
-    ] = None,
+    device: Annotated[Optional[str], typer.Option(metavar="D", help=_DEVICE)] = None,
+    full: Annotated[bool, typer.Option("--full", help=_FULL)] = False,
+    refresh: Annotated[bool, typer.Option("--refresh", help=_REFRESH)] = False,
+    timeout: Annotated[Optional[float], typer.Option(metavar="S", help=_TIMEOUT)] = None,
     settings: SettingsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -39,25 +31,13 @@ def probe(
     """
     from xcompat.cli import hints
     from xcompat.cli.matrix import print_probe
-    from xcompat.cli.progress import showing_progress
+    from xcompat.cli.progress import assess_in
     from xcompat.launchers.app_option import interpreter_of
-    from xcompat.pipeline.assessment import assess
-    from xcompat.process.jobs import run_job
 
     interpreter = interpreter_of(app)
     python = interpreter.python if interpreter else sys.executable
     try:
-        with showing_progress() as progress:
-            found = run_job(
-                interpreter,
-                assess,
-                settings_path(settings, app),
-                device,
-                full,
-                refresh,
-                timeout,
-                progress=progress,
-            )
+        found = assess_in(interpreter, settings, device, full, refresh, timeout)
     except XcompatError as error:
         if as_json and not isinstance(error, UsageError):
             print_json({"error": str(error)})

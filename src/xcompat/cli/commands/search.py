@@ -6,27 +6,20 @@ import typer
 
 from xcompat.cli.console import JsonOption, exit_if_disabled, print_json
 
+_FAMILY = "attention, convolution, grid_sample, batch_norm, rnn, all, or huge (up to 40 GB a job)."
+_FIRST = "The number of the first call, to repeat a hit."
+_SECONDS = "Draw no more calls after this time."
+_STOCK = "Test torch alone, without routes and guards."
+
 
 def search(
-    family: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME",
-            help="attention, convolution, grid_sample, batch_norm, rnn, all, or huge (up to 40 GB a job).",
-        ),
-    ] = "all",
+    family: Annotated[str, typer.Option(metavar="NAME", help=_FAMILY)] = "all",
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed draws the same calls.")] = 0,
     calls: Annotated[int, typer.Option(min=1, metavar="N", help="How many calls to draw.")] = 500,
-    first: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The number of the first call, to repeat a hit.")
-    ] = 0,
-    seconds: Annotated[
-        Optional[float], typer.Option(min=1, metavar="S", help="Draw no more calls after this time.")
-    ] = None,
+    first: Annotated[int, typer.Option(min=0, metavar="N", help=_FIRST)] = 0,
+    seconds: Annotated[Optional[float], typer.Option(min=1, metavar="S", help=_SECONDS)] = None,
     device: Annotated[Optional[str], typer.Option(metavar="D", help="cpu, cuda:0, ...")] = None,
-    stock: Annotated[
-        bool, typer.Option("--stock", help="Test torch alone, without routes and guards.")
-    ] = False,
+    stock: Annotated[bool, typer.Option("--stock", help=_STOCK)] = False,
     jobs: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Workers to run side by side.")] = 1,
     as_json: JsonOption = False,
 ) -> None:
@@ -52,10 +45,8 @@ def search(
     if as_json:
         print_json(to_json(tally))
     else:
-        counts = ", ".join(f"{count} {status}" for status, count in tally.statuses.most_common())
+        counts = ", ".join(f"{count} {status}" for status, count in tally.statuses.most_common()) or "none"
         reached = f" of {calls} in the time given" if tally.calls < calls else ""
-        print(
-            f"Calls: {tally.calls}{reached}. Results, one for each backend of each call: {counts or 'none'}."
-        )
+        print(f"Calls: {tally.calls}{reached}. Results, one for each backend of each call: {counts}.")
         print("Some went wrong: see above." if found else "None went wrong.")
     raise typer.Exit(1 if found else 0)

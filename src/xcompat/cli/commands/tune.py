@@ -6,21 +6,20 @@ import typer
 
 from xcompat.cli.console import AppOption, JsonOption, console, exit_if_disabled, print_json
 from xcompat.errors import UsageError
+from xcompat.records import to_json
+from xcompat.text import counted, say
+
+_BUDGET = "Start no new measurement after this many seconds."
+_DEVICE = "Without COMMAND, tune only this device: cpu, cuda:0, ..."
+_RESET = "Forget the tuned choices of every app instead."
 
 
 def tune(
     command: Annotated[Optional[list[str]], typer.Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
     app: AppOption = None,
-    budget: Annotated[
-        float, typer.Option(metavar="S", help="Start no new measurement after this many seconds.")
-    ] = 120,
-    device: Annotated[
-        Optional[str],
-        typer.Option(metavar="D", help="Without COMMAND, tune only this device: cpu, cuda:0, ..."),
-    ] = None,
-    reset: Annotated[
-        bool, typer.Option("--reset", help="Forget the tuned choices of every app instead.")
-    ] = False,
+    budget: Annotated[float, typer.Option(metavar="S", help=_BUDGET)] = 120,
+    device: Annotated[Optional[str], typer.Option(metavar="D", help=_DEVICE)] = None,
+    reset: Annotated[bool, typer.Option("--reset", help=_RESET)] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Time the working routes at real sizes, and keep the fastest for your apps.
@@ -33,9 +32,7 @@ def tune(
     from xcompat.cli.tuning import print_tuning
     from xcompat.launchers.app_option import interpreter_of
     from xcompat.process.jobs import run_job
-    from xcompat.records import to_json
     from xcompat.store.routes import forget_tuned
-    from xcompat.text import say
     from xcompat.tuning import measuring
     from xcompat.tuning.command import tune_command
 
@@ -49,9 +46,7 @@ def tune(
     exit_if_disabled()
     if reset:
         count = forget_tuned()
-        print_json({"forgotten": count}) if as_json else print(
-            f"Forgot {count} tuned choice{'s' * (count != 1)}."
-        )
+        print_json({"forgotten": count}) if as_json else print(f"Forgot {counted(count, 'tuned choice')}.")
         return
     if command:
         tuning = tune_command(command, budget, spare_stdout=as_json)

@@ -26,11 +26,9 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
     }
 
 
+_STFT = with_backward("stft", "short-time Fourier transform", *_ROUTES)
 FAMILY = Family(
-    (
-        Op("fft", "fft", "Fourier transform", _ROUTES),
-        *with_backward("stft", "short-time Fourier transform", *_ROUTES),
-    ),
+    (Op("fft", "fft", "Fourier transform", _ROUTES), *_STFT),
     _cases,
     lambda call, route: _REPRODUCERS[call.function].format(**call.options),
 )

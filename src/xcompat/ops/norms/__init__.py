@@ -1,20 +1,11 @@
 """Batch norm, which instance norm also uses, and group norm."""
 
 from xcompat.calls import Call, TensorSpec
+from xcompat.ops import family
 from xcompat.ops.cases import cancelling_slack, repeated, resized
-from xcompat.ops.family import (
-    DECOMPOSED,
-    GPUS,
-    LAST_RESORTS,
-    NATIVE,
-    ON_LIBRARY,
-    SEEN_ON_H100,
-    Family,
-    Quirk,
-    with_backward,
-)
+from xcompat.ops.family import DECOMPOSED, GPUS, LAST_RESORTS, NATIVE, Family, Quirk, with_backward
 
-_ON_LIBRARY = ON_LIBRARY._replace(runtimes=GPUS, slow_to_start=True)
+_ON_LIBRARY = family.ON_LIBRARY._replace(runtimes=GPUS, slow_to_start=True)
 _REPRODUCERS = {
     "aten::batch_norm": "F.batch_norm(input, running_mean, running_var, weight, bias, training={training})",
     "aten::group_norm": "F.group_norm(input, {num_groups}, weight, bias)",
@@ -23,14 +14,14 @@ _REPRODUCERS = {
 
 def batch_norm_call(dtype: str, shape: tuple[int, ...], training: bool, parameters: str = "float32") -> Call:
     """Only with float32 parameters does half precision reach the library."""
-    tensors = {name: TensorSpec(shape[1:2], parameters) for name in ("weight", "bias")}
-    tensors |= dict.fromkeys(
-        ("running_mean", "running_var"), TensorSpec(shape[1:2], parameters, fill="positive")
+    learned, statistic = (
+        TensorSpec(shape[1:2], parameters),
+        TensorSpec(shape[1:2], parameters, fill="positive"),
     )
+    tensors = {"input": TensorSpec(shape, dtype), "weight": learned, "bias": learned}
+    tensors |= {"running_mean": statistic, "running_var": statistic}
     options = {"training": training, "momentum": 0.1, "eps": 1e-5, "cudnn_enabled": True}
-    return Call(
-        "batch_norm", "aten::batch_norm", dtype, {"input": TensorSpec(shape, dtype), **tensors}, options
-    )
+    return Call("batch_norm", "aten::batch_norm", dtype, tensors, options)
 
 
 def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
@@ -47,7 +38,7 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
 QUIRKS = (
     Quirk(
         "batch-norm-limit", "batch norm fails beyond 2^31 elements",
-        GPUS, ("cudnn", "miopen"), SEEN_ON_H100,
+        GPUS, ("cudnn", "miopen"), family.SEEN_ON_H100,
         lambda: [repeated(batch_norm_call("float16", (1, 32, 1024, 1024), True), 65, input=0)], unsafe=True,
     ),
 )  # fmt: skip

@@ -24,14 +24,11 @@ def _affine(normal: Tensor, weight: Tensor | None, bias: Tensor | None, like: Te
 
 
 def _fits_channels(input: Tensor, *per_channel: Tensor | None) -> bool:
-    return (
-        input.dim() >= 2
-        and input.numel() > 0
-        and input.is_floating_point()
-        and all(
-            each is None or (each.numel() == input.shape[1] and each.dtype in (input.dtype, torch.float32))
-            for each in per_channel
-        )
+    if input.dim() < 2 or input.numel() == 0 or not input.is_floating_point():
+        return False
+    given = (each for each in per_channel if each is not None)
+    return all(
+        each.numel() == input.shape[1] and each.dtype in (input.dtype, torch.float32) for each in given
     )
 
 
@@ -91,12 +88,8 @@ class BatchNorm(Operation[Values]):
 
     def taken(self, args: Values) -> str:
         input, weight, bias, mean, variance, training, _, epsilon = args[:8]
-        if (
-            self.device_type == "cpu"
-            or weight is None
-            or bias is None
-            or not private.get_flag("cudnn.enabled")
-        ):
+        is_affine = weight is not None and bias is not None
+        if self.device_type == "cpu" or not is_affine or not private.get_flag("cudnn.enabled"):
             return "native"
         backend = private.batch_norm_backend(input, weight, bias, mean, variance, training, epsilon)
         if backend is not None:

@@ -1,19 +1,11 @@
 """Resizing (interpolate) and grid_sample."""
 
 from xcompat.calls import Call, TensorSpec
+from xcompat.ops import family
 from xcompat.ops.cases import channels_last, repeated
-from xcompat.ops.family import (
-    GPUS,
-    LAST_RESORTS,
-    NATIVE,
-    ON_LIBRARY,
-    SEEN_ON_H100,
-    Family,
-    Quirk,
-    with_backward,
-)
+from xcompat.ops.family import GPUS, LAST_RESORTS, NATIVE, SEEN_ON_H100, Family, Quirk, with_backward
 
-_GRID_ROUTES = (ON_LIBRARY._replace(runtimes=("cuda", "zluda")), NATIVE, *LAST_RESORTS)
+_GRID_ROUTES = (family.ON_LIBRARY._replace(runtimes=("cuda", "zluda")), NATIVE, *LAST_RESORTS)
 _REPRODUCERS = {
     "aten::upsample_nearest2d.vec": 'F.interpolate(input, scale_factor={scale_factors}, mode="nearest")',
     "aten::upsample_bilinear2d.vec": 'F.interpolate(input, scale_factor={scale_factors}, mode="bilinear")',
@@ -28,9 +20,8 @@ def interpolate_call(mode: str, input: TensorSpec) -> Call:
 
 
 def grid_sample_call(dtype: str, shape: tuple[int, ...], sizes: tuple[int, ...], align_corners: bool) -> Call:
-    grid = TensorSpec(
-        (shape[0], *sizes, len(sizes)), dtype, fill="between_pixels", scale=shape[-1] - align_corners
-    )
+    extent = shape[-1] - align_corners
+    grid = TensorSpec((shape[0], *sizes, len(sizes)), dtype, fill="between_pixels", scale=extent)
     options = {"interpolation_mode": 0, "padding_mode": 0, "align_corners": align_corners}
     tensors = {"input": TensorSpec(shape, dtype), "grid": grid}
     return Call("grid_sample", "aten::grid_sampler", dtype, tensors, options)
@@ -49,35 +40,24 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
     }
 
 
+_LARGE_IMAGE = channels_last(TensorSpec((1, 32, 256, 256), "float16"))
 QUIRKS = (
     Quirk(
         "grid-sample-limit", "grid_sample fails with more than 65,535 samples or 2^31 elements",
         ("cuda", "zluda"), ("cudnn",), SEEN_ON_H100,
-        lambda: [
-        repeated(grid_sample_call("float16", (8, 2, 3, 3), (2, 2), True), 1 << 13, input=0, grid=0)
-    ],
+        lambda: [repeated(grid_sample_call("float16", (8, 2, 3, 3), (2, 2), True), 1 << 13, input=0, grid=0)],
     ),
     Quirk(
         "interpolate-index-limit", "resizing fails beyond 2^31 elements",
         GPUS, ("native",), "https://github.com/Kwai-Kolors/Kolors/issues/24",
-        lambda: [
-        repeated(
-            interpolate_call("nearest", channels_last(TensorSpec((1, 32, 256, 256), "float16"))), 257, input=0
-        )
-    ], unsafe=True,
+        lambda: [repeated(interpolate_call("nearest", _LARGE_IMAGE), 257, input=0)], unsafe=True,
     ),
 )  # fmt: skip
+_GRID_SAMPLE = with_backward(
+    "grid_sample", "grid sampling", *_GRID_ROUTES, tolerance=2.0, descriptors=("cudnnSpatialTransformer",)
+)
 FAMILY = Family(
-    (
-        *with_backward("interpolate", "resizing", NATIVE, *LAST_RESORTS),
-        *with_backward(
-            "grid_sample",
-            "grid sampling",
-            *_GRID_ROUTES,
-            tolerance=2.0,
-            descriptors=("cudnnSpatialTransformer",),
-        ),
-    ),
+    (*with_backward("interpolate", "resizing", NATIVE, *LAST_RESORTS), *_GRID_SAMPLE),
     _cases,
     lambda call, route: _REPRODUCERS[call.function].format(**call.options),
     QUIRKS,

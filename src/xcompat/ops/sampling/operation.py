@@ -73,17 +73,11 @@ def _resize_in_pieces(args: Values, run: Callable[[Values], Tensor]) -> Tensor:
 
 
 class Interpolate(Operation[Values]):
-    functions = tuple(
-        f"aten::{name}.vec"
-        for name in (
-            *(
-                f"{kind}{dims}d"
-                for kind in ("upsample_nearest", "_upsample_nearest_exact")
-                for dims in (1, 2, 3)
-            ),
-            *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
-            *(f"_upsample_{kind}_aa" for kind in ("bilinear2d", "bicubic2d")),
-        )
+    functions = (
+        *(f"aten::upsample_nearest{dims}d.vec" for dims in (1, 2, 3)),
+        *(f"aten::_upsample_nearest_exact{dims}d.vec" for dims in (1, 2, 3)),
+        *(f"aten::upsample_{kind}.vec" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
+        *(f"aten::_upsample_{kind}_aa.vec" for kind in ("bilinear2d", "bicubic2d")),
     )
     ops = ("interpolate", "interpolate_backward")
     routes = {"native": TORCHS_OWN, **ELSEWHERE}

@@ -11,10 +11,8 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
     if op == "topk":
         scores = {"self": TensorSpec((4, 200), dtype, fill="distinct")}
         return {"top 5 of 200": Call(op, "aten::topk", dtype, scores, {"k": 5})}
-    tensors = {
-        "dets": TensorSpec((40, 4), dtype, fill="boxes"),
-        "scores": TensorSpec((40,), dtype, fill="distinct"),
-    }
+    tensors = {"dets": TensorSpec((40, 4), dtype, fill="boxes")}
+    tensors["scores"] = TensorSpec((40,), dtype, fill="distinct")
     call = Call(op, "torchvision::nms", dtype, tensors, {"iou_threshold": 0.4037})
     return {} if dtype == "bfloat16" else {"40 boxes": call}
 

@@ -9,13 +9,9 @@ from torch import Tensor
 def _top(args: Any) -> tuple[Tensor, Tensor]:
     scores, count, axis, largest = args[:4]
     rows = scores.movedim(axis, -1)
-    ranked = (
-        sorted(range(len(row)), key=row.__getitem__, reverse=largest)
-        for row in rows.reshape(-1, rows.shape[-1]).tolist()
-    )
-    indices = (
-        torch.tensor([order[:count] for order in ranked]).view(*rows.shape[:-1], count).movedim(-1, axis)
-    )
+    lists = rows.reshape(-1, rows.shape[-1]).tolist()
+    best = [sorted(range(len(row)), key=row.__getitem__, reverse=largest)[:count] for row in lists]
+    indices = torch.tensor(best).view(*rows.shape[:-1], count).movedim(-1, axis)
     return scores.gather(axis, indices), indices
 
 

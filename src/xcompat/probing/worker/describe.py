@@ -29,24 +29,18 @@ def _gpu(index: int) -> Device:
 
 
 def run(task: Describe) -> Description:
-    gpus = (
-        tuple(map(_gpu, range(torch.cuda.device_count())))
-        if task.with_gpus and torch.cuda.is_available()
-        else ()
+    has_gpus = task.with_gpus and torch.cuda.is_available()
+    gpus = tuple(map(_gpu, range(torch.cuda.device_count()))) if has_gpus else ()
+    devices = gpus or (
+        Device(platform.processor() or "CPU", "cpu", "cpu", platform.machine(), source=_SOURCE),
     )
-    cpu = (
-        Device(platform.processor() or "CPU", "cpu", "cpu", platform.machine(), source=_SOURCE)
-        if not gpus
-        else None
-    )
-    build = TorchBuild(
-        str(torch.__version__),
-        torch.version.cuda,
-        torch.version.hip,
+    folder, architectures = (
         str(Path(torch.__file__).parent),
         tuple(torch.cuda.get_arch_list()) if gpus else (),
-        _SOURCE,
     )
-    view = TorchView(build, (cpu,) if cpu else gpus, loaded_libraries())
+    build = TorchBuild(
+        str(torch.__version__), torch.version.cuda, torch.version.hip, folder, architectures, _SOURCE
+    )
+    view = TorchView(build, devices, loaded_libraries())
     packages = {op.package for op in OPS.values() if op.package}
     return Description(view=view, packages=tuple(filter(importlib.util.find_spec, packages)))

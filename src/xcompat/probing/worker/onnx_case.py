@@ -48,8 +48,7 @@ def _convolution_providers(session: Any) -> set[str]:
 
 
 def _failure(detail: str, message: str) -> OnnxReply:
-    short_of_memory = failures.classify(message) == "memory" or "Failed to allocate memory" in message
-    if short_of_memory:
+    if failures.classify(message) == "memory" or "Failed to allocate memory" in message:
         return OnnxReply("inconclusive", "out of memory")
     return OnnxReply("error", detail)
 
@@ -57,9 +56,8 @@ def _failure(detail: str, message: str) -> OnnxReply:
 def _fallback(stage: Literal["session", "run"], when: str, printed: str) -> OnnxReply:
     """If nothing was printed, the supervisor adds the library's log."""
     verdict = _failure(f"silently falls back to the CPU {when}", printed)
-    return replace(
-        verdict, stderr=printed.strip()[:4000], fallback=stage if verdict.status == "error" else None
-    )
+    fallback = stage if verdict.status == "error" else None
+    return replace(verdict, stderr=printed.strip()[:4000], fallback=fallback)
 
 
 def _examine(call: Call, provider: str, options: dict[str, str], scratch: str) -> OnnxReply:
