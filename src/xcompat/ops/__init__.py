@@ -88,7 +88,6 @@ def cases_for(op: str, dtype: str, device: str = "cpu", card: str = "") -> dict[
 
 def tolerance(call: Call) -> float:
     """How far from float64 a right result may be, relative to its largest value."""
-    usual = _TOLERANCES.get(call.dtype, _TOLERANCES["float32"])
-    return (_WITH_TF32 if call.dtype == "float32" and call.device != "cpu" else usual) * OPS[
-        call.op
-    ].tolerance
+    on_gpu = call.dtype == "float32" and call.device != "cpu"
+    usual = _WITH_TF32 if on_gpu else _TOLERANCES.get(call.dtype, _TOLERANCES["float32"])
+    return usual * OPS[call.op].tolerance

@@ -250,10 +250,8 @@ class Operation(Generic[Args]):
                     tensors[f"{parameter.name}.{index}"] = self.describe_tensor(parameter.name, tensor)
             elif value is not None and parameter.name not in self.ambient:
                 options[parameter.name] = list(value) if isinstance(value, tuple) else value
-        first = args[0]
-        return Call(
-            self.op(args), self.function, dtype_name(first.dtype), tensors, options, str(first.device)
-        )
+        dtype, device = dtype_name(args[0].dtype), str(args[0].device)
+        return Call(self.op(args), self.function, dtype, tensors, options, device)
 
     def describe_tensor(self, name: str, tensor: Tensor) -> TensorSpec:
         return TensorSpec(

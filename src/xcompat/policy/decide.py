@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
+from xcompat.grouping import group_by
 from xcompat.ops import LIBRARY, LIBRARY_ROUTES, OPS, QUIRKS, builtin_routes, route_words, routes_of
 from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
@@ -18,6 +19,7 @@ from xcompat.text import listing
 
 Subject = tuple[str, str, str]
 """device, op, dtype"""
+ResultsBySubject = Mapping[Subject, list[Result]]
 
 
 def decide(
@@ -44,9 +46,7 @@ def decide(
     found, devices = report.results, report.environment.devices
     if repaired and report.repaired is not None:
         found, devices = report.repaired.results, report.repaired.devices
-    results: dict[Subject, list[Result]] = defaultdict(list)
-    for result in found:
-        results[result.device, result.op, result.dtype].append(result)
+    results = group_by(found, lambda result: (result.device, result.op, result.dtype))
     probed = [device for device in devices if device.id in {subject[0] for subject in results}]
     runtime = probed[0].runtime if probed else report.environment.runtime
 
@@ -62,9 +62,7 @@ def decide(
         if (decision := _decision(subject, listed, runtime, failed.get(subject)))
     }
     overrides = _overrides(settings, results, runtime)
-    whole_machine = len(probed) == sum(
-        device.id is not None and device.runtime == runtime for device in devices
-    )
+    whole_machine = len(probed) == sum(each.id is not None and each.runtime == runtime for each in devices)
     flags = {flag.name: flag for flag in _flags(found, overrides.values(), runtime)} if whole_machine else {}
     if runtime == "cpu" and any(device.runtime != "cpu" for device in devices):
         shared = {route.flag for op in OPS for route in routes_of(op, "cuda")}
@@ -101,9 +99,8 @@ def _decision(
 ) -> Decision | None:
     op = subject[1]
     builtin = builtin_routes(op, runtime)
-    faults = [
-        each for each in results if each.route in builtin and (each.status in FAULTS or _is_stalled(each))
-    ]
+    own = (each for each in results if each.route in builtin)
+    faults = [each for each in own if each.status in FAULTS or _is_stalled(each)]
     avoid, routes = tuple(fault.route for fault in faults), _usable(results)
     reasons = [f"{route_words(op, fault.route)} {STATUS_WORDS[fault.status]}" for fault in faults]
     if failed_check is not None:
@@ -120,24 +117,18 @@ def _decision(
     return None
 
 
-def _overrides(
-    settings: Settings, results: dict[Subject, list[Result]], runtime: str
-) -> dict[Subject, Decision]:
+def _overrides(settings: Settings, results: ResultsBySubject, runtime: str) -> dict[Subject, Decision]:
     overrides = {}
     for setting in settings.routes:
         chosen = LIBRARY_ROUTES[runtime] if setting.route == LIBRARY else setting.route
         for subject, listed in results.items():
             device, op, dtype = subject
-            if (
-                op not in setting.ops
-                or setting.dtype not in (None, dtype)
-                or setting.device not in (None, device)
-            ):
+            is_within_limits = setting.dtype in (None, dtype) and setting.device in (None, device)
+            if op not in setting.ops or not is_within_limits:
                 continue
-            known = routes_of(op, runtime)
             if chosen == STOCK:
                 overrides[subject] = Decision(*subject, (), (STOCK,), "your settings say so", "user")
-            elif any(route.name == chosen for route in known):
+            elif any(route.name == chosen for route in routes_of(op, runtime)):
                 avoid = tuple(name for name in builtin_routes(op, runtime) if name != chosen)
                 routes = (chosen, *(route for route in _usable(listed) if route != chosen))
                 overrides[subject] = Decision(*subject, avoid, routes, "your settings say so", "user")
@@ -209,15 +200,15 @@ def objection(decision: Decision, statuses: Mapping[str, str], runtime: str, fil
     if route is None:
         return None
     name, words = route_words(op, route), OPS[op].words
-    choice = (
-        f"leave {words} to torch, so it may use {name}" if chosen == STOCK else f"choose {name} for {words}"
-    )
-    remedy = f"Remove that route from {file}" if file else "Remove that route from them"
+    choice = f"choose {name} for {words}"
+    if chosen == STOCK:
+        choice = f"leave {words} to torch, so it may use {name}"
+    remedy = f"Remove that route from {file or 'them'}"
     return f"Your settings {choice}, which {STATUS_WORDS[statuses[route]]} here. {remedy}."
 
 
 def _against_the_evidence(
-    overrides: dict[Subject, Decision], results: dict[Subject, list[Result]], runtime: str, file: str
+    overrides: dict[Subject, Decision], results: ResultsBySubject, runtime: str, file: str
 ) -> list[str]:
     """The user's choice wins, but not in silence."""
     lines = (

@@ -18,8 +18,7 @@ class Channel:
 
     def __init__(self, token: str) -> None:
         self._token = token.encode()
-        self._incoming, self._outgoing = os.dup(0), os.dup(1)
-        self._pending = b""
+        self._incoming, self._outgoing = open(os.dup(0), "rb", closefd=False), os.dup(1)  # noqa: SIM115
         self._sending = threading.Lock()
         nothing = os.open(os.devnull, os.O_RDONLY)
         os.dup2(nothing, 0)
@@ -34,17 +33,10 @@ class Channel:
 
     def receive(self) -> Packed | None:
         """The next message, or None once the parent has gone."""
-        while True:
-            line, complete, rest = self._pending.partition(b"\n")
-            if not complete:
-                chunk = os.read(self._incoming, 1 << 16)
-                if not chunk:
-                    return None
-                self._pending += chunk
-                continue
-            self._pending = rest
+        for line in self._incoming:
             with contextlib.suppress(ValueError):  # A killed sibling may have read half of a line.
                 return dict(json.loads(line))
+        return None
 
     def tell(self, message: object) -> None:
         self.send(pack(message))

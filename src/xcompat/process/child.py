@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import queue
@@ -12,6 +13,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
+from subprocess import PIPE
 from typing import IO
 
 from xcompat.process.descriptors import above_standard_streams
@@ -44,22 +46,17 @@ class Child:
         merged = {**users_environment(), **(changes or {}), "XCOMPAT_DISABLE": "1"}
         environment = {name: value for name, value in merged.items() if value is not None}
         command = [sys.executable, *(["-s"] if sys.flags.no_user_site else []), "-c", _BOOTSTRAP]
-        pipe, lifeline = subprocess.PIPE, -1
+        start = functools.partial(subprocess.Popen, command, 0, None, PIPE, PIPE, PIPE, env=environment)
         if sys.platform == "win32":
             from xcompat.process.windows import Job
 
-            self._process = subprocess.Popen(
-                command, 0, None, pipe, pipe, pipe, env=environment, creationflags=subprocess.CREATE_NO_WINDOW
-            )
+            lifeline, self._process = -1, start(creationflags=subprocess.CREATE_NO_WINDOW)
             self._job = Job(self._process.pid)
         else:
             lifeline, held = map(above_standard_streams, os.pipe())
             self._lifeline = os.fdopen(held, "wb")
             try:
-                self._process = subprocess.Popen(
-                    command, 0, None, pipe, pipe, pipe, env=environment, pass_fds=[lifeline],
-                    start_new_session=True,
-                )  # fmt: skip
+                self._process = start(pass_fds=[lifeline], start_new_session=True)
             finally:
                 os.close(lifeline)
         threading.Thread(target=self.output.drain, args=[self._process.stderr], daemon=True).start()

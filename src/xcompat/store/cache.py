@@ -130,8 +130,7 @@ def store(folder: str, name: str, value: Any, keep: int = 0) -> bool:
     """Store a JSON value less its secrets; False if there is nowhere to write. With `keep`, only so many files stay."""
     from xcompat.credentials import redacted
 
-    place = writable_dir(folder)
-    if place is None:
+    if (place := writable_dir(folder)) is None:
         return False
     try:
         write_atomically(place / name, json.dumps(redacted(value), separators=(",", ":")))

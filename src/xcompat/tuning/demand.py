@@ -56,7 +56,5 @@ def usual(device: str) -> list[Demand]:
     demands = []
     for dtype in dtypes:
         usage = (each for family in FAMILIES.values() for each in family.usual(dtype, device != "cpu"))
-        demands += _most_at_stake_first(
-            Demand(replace(call, device=device), calls, shapes) for call, calls, shapes in usage
-        )
+        demands += _most_at_stake_first(Demand(replace(call, device=device), *use) for call, *use in usage)
     return demands

@@ -35,11 +35,9 @@ def _draw(spec: TensorSpec, generator: torch.Generator) -> Tensor:
     uniform = torch.rand(spec.shape, **options)
     if spec.fill in _MASKS:
         visible = _visible(spec, uniform)
-        return (
-            visible
-            if spec.dtype == "bool"
-            else torch.where(visible, uniform * spec.scale + spec.shift, -math.inf)
-        )
+        if spec.dtype == "bool":
+            return visible
+        return torch.where(visible, uniform * spec.scale + spec.shift, -math.inf)
     if spec.fill == "distinct":
         return uniform.argsort(-1) - spec.shape[-1] // 2
     if spec.fill == "boxes":
@@ -53,9 +51,7 @@ def _draw(spec: TensorSpec, generator: torch.Generator) -> Tensor:
 
 def _distinct_part(spec: TensorSpec) -> tuple[int, ...]:
     strides = spec.strides or (1,) * len(spec.shape)
-    return tuple(
-        min(size, 1) if stride == 0 else size for size, stride in zip(spec.shape, strides, strict=True)
-    )
+    return tuple(size if stride else min(size, 1) for size, stride in zip(spec.shape, strides, strict=True))
 
 
 def draw(name: str, spec: TensorSpec, device: str) -> Tensor:
@@ -66,17 +62,10 @@ def draw(name: str, spec: TensorSpec, device: str) -> Tensor:
     return _draw(distinct, generator).to(getattr(torch, spec.dtype)).expand(spec.shape)
 
 
-def repeated(values: Tensor, axis: int, repeats: int) -> Tensor:
-    return torch.cat([values] * repeats, axis)
-
-
 def lay_out(values: Tensor, spec: TensorSpec, device: str, repeats: int = 1) -> Tensor:
     if spec.repeat_axis is not None:
-        tensor = repeated(
-            lay_out(values, TensorSpec(spec.shape, spec.dtype, spec.strides), device),
-            spec.repeat_axis,
-            repeats,
-        )
+        once = lay_out(values, TensorSpec(spec.shape, spec.dtype, spec.strides), device)
+        tensor = torch.cat([once] * repeats, spec.repeat_axis)
     elif spec.strides is None and not spec.offset:
         tensor = values.contiguous().to(device, copy=True)
     else:

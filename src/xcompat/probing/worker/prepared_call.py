@@ -77,11 +77,8 @@ class PreparedCall:
     def __init__(self, call: Call) -> None:
         self.call = call
         self.operation = _operation(call.function, torch.device(call.device).type, OPS[call.op].package)
-        self._values = {
-            name: operands.draw(name, spec, call.device)
-            for name, spec in call.tensors.items()
-            if name != "gradient"
-        }
+        specs = {name: spec for name, spec in call.tensors.items() if name != "gradient"}
+        self._values = {name: operands.draw(name, spec, call.device) for name, spec in specs.items()}
         self._tensors = {
             name: operands.lay_out(values, call.tensors[name], call.device, call.repeats)
             for name, values in self._values.items()
@@ -95,11 +92,8 @@ class PreparedCall:
         return operands.arguments(self.operation, replace(call, options=call.options | grown), self._tensors)
 
     def objections(self, route: str, args: Any, taken: str) -> list[str]:
-        return (
-            []
-            if route == taken
-            else list(self.operation.route(route).objections_in_probe(self.operation, args))
-        )
+        operation = self.operation
+        return [] if route == taken else list(operation.route(route).objections_in_probe(operation, args))
 
     def run(self, route: str, args: Any, taken: str) -> list[Any]:
         """The outputs, then the gradient of each operand that needs one."""
@@ -148,10 +142,8 @@ class PreparedCall:
         tensors = {name: widened(values, self.call.tensors[name]) for name, values in self._values.items()}
         args = operands.arguments(self.operation, self.call, tensors)
         answer = self.operation.comparable(args, right_answer(self.operation, args))
-        return [
-            None if each is None else each.detach()
-            for each in self._with_gradients(_flattened(answer), tensors)
-        ]
+        outputs = self._with_gradients(_flattened(answer), tensors)
+        return [None if each is None else each.detach() for each in outputs]
 
     def synchronize(self) -> None:
         if self.call.device != "cpu":
