@@ -271,7 +271,7 @@ def test_those_who_waited_take_the_result_even_if_it_is_open_or_they_asked_for_a
 
     monkeypatch.setattr(probe_run.ProbeRun, "run", lambda *_: report(devices=(CPU,)))
     rank = threading.Thread(target=lambda: found.append(xcompat.probe(refresh=True, progress=Listener())))
-    with reports.turn(name, lambda: None):
+    with reports.probe_lock(name, lambda: None):
         rank.start()
         assert waiting.wait(30)
         plant(theirs := report({"fft": "inconclusive"}, (CPU,)))

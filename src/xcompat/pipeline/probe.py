@@ -61,7 +61,7 @@ def report_for(
     earlier = stored_report(stack, device, timeout, without)
     if earlier and not refresh and earlier.settled and (earlier.full or not full):
         return earlier
-    with reports.turn(name, lambda: progress.step("Waiting for another process's probe")):
+    with reports.probe_lock(name, lambda: progress.step("Waiting for another process's probe")):
         latest = stored_report(stack, device, timeout, without)
         # Finished while we waited: it is fresh, and what it left open would stay open for us too.
         if latest and latest != earlier and latest.finished and (latest.full or not full):

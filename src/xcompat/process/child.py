@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import os
 import queue
@@ -13,7 +12,6 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from subprocess import PIPE
 from typing import IO
 
 from xcompat.process.descriptors import above_standard_streams
@@ -46,17 +44,22 @@ class Child:
         merged = {**users_environment(), **(changes or {}), "XCOMPAT_DISABLE": "1"}
         environment = {name: value for name, value in merged.items() if value is not None}
         command = [sys.executable, *(["-s"] if sys.flags.no_user_site else []), "-c", _BOOTSTRAP]
-        start = functools.partial(subprocess.Popen, command, 0, None, PIPE, PIPE, PIPE, env=environment)
+        pipe, lifeline = subprocess.PIPE, -1
         if sys.platform == "win32":
-            from xcompat.process.windows import Job
+            from xcompat.process.windows import JobObject
 
-            lifeline, self._process = -1, start(creationflags=subprocess.CREATE_NO_WINDOW)
-            self._job = Job(self._process.pid)
+            self._process = subprocess.Popen(
+                command, 0, None, pipe, pipe, pipe, env=environment, creationflags=subprocess.CREATE_NO_WINDOW
+            )
+            self._job_object = JobObject(self._process.pid)
         else:
             lifeline, held = map(above_standard_streams, os.pipe())
             self._lifeline = os.fdopen(held, "wb")
             try:
-                self._process = start(pass_fds=[lifeline], start_new_session=True)
+                self._process = subprocess.Popen(
+                    command, 0, None, pipe, pipe, pipe, env=environment, pass_fds=[lifeline],
+                    start_new_session=True,
+                )  # fmt: skip
             finally:
                 os.close(lifeline)
         threading.Thread(target=self.output.drain, args=[self._process.stderr], daemon=True).start()
@@ -95,7 +98,7 @@ class Child:
     def page_faults(self, pid: int) -> int:
         """A count that grows while a compiler works and stands still while a process spins or sleeps."""
         if sys.platform == "win32":
-            return self._job.page_faults()
+            return self._job_object.page_faults()
         try:
             fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         except OSError:
@@ -104,7 +107,7 @@ class Child:
 
     def close(self) -> None:
         if sys.platform == "win32":
-            self._job.end()
+            self._job_object.end()
             self._process.kill()
         elif not self._lifeline.closed:
             with contextlib.suppress(OSError):

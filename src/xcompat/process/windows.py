@@ -17,7 +17,7 @@ _kernel32.CreateJobObjectW.restype = ctypes.c_void_p
 _kernel32.OpenProcess.restype = ctypes.c_void_p
 
 
-class Job:
+class JobObject:
     """Holds one process and all that it starts."""
 
     def __init__(self, pid: int) -> None:

@@ -24,7 +24,7 @@ _REPEATS = 131
 """Times 2^24 elements, this passes the 32-bit index limit."""
 
 
-def _sometimes_odd(random: Random, draw: Draw, names: tuple[str, ...]) -> Draw:
+def _sometimes_one_odd(random: Random, draw: Draw, names: tuple[str, ...]) -> Draw:
     return sometimes_odd(random, draw, [(name,) for name in names])
 
 
@@ -72,7 +72,7 @@ def convolution(random: Random) -> Draw:
         options["padding"] = random.randint(0, reach // 2) * (not large)
     shape = (batch, widths[0] * groups, *sizes)
     call = conv_call(op, random.choice(DTYPES), shape, widths[1] * groups, kernel, groups=groups, **options)
-    return _sometimes_odd(random, Draw(call, tuple(edges)), ("input", "weight", "bias", "grad_output"))
+    return _sometimes_one_odd(random, Draw(call, tuple(edges)), ("input", "weight", "bias", "grad_output"))
 
 
 def huge_convolution(random: Random) -> Draw:
@@ -113,7 +113,7 @@ def grid_sample(random: Random) -> Draw:
         modes = {"interpolation_mode": random.randrange(5 - dims), "padding_mode": random.randrange(3)}
         call = replace(call, options=call.options | modes)
     draw = _sometimes_backward(random, Draw(call, tuple(edges)), (batch, channels, *points))
-    return _sometimes_odd(random, draw, ("input", "grid", "gradient"))
+    return _sometimes_one_odd(random, draw, ("input", "grid", "gradient"))
 
 
 def batch_norm(random: Random) -> Draw:
@@ -133,7 +133,7 @@ def batch_norm(random: Random) -> Draw:
     if "channels_last" in edges:
         call = changed(call, "input", strides=channels_last(call.tensors["input"]).strides)
     draw = _sometimes_backward(random, Draw(call, tuple(edges)), tuple(shape))
-    return _sometimes_odd(random, draw, ("input", "weight", "gradient"))
+    return _sometimes_one_odd(random, draw, ("input", "weight", "gradient"))
 
 
 def rnn(random: Random) -> Draw:
@@ -147,7 +147,7 @@ def rnn(random: Random) -> Draw:
     draw = Draw(rnn_call(cell, dtype, steps, batch, width, layers, both), tuple(edges))
     if not long:  # The float64 gradient of a long sequence takes a minute.
         draw = _sometimes_backward(random, draw, (steps, batch, width * (1 + both)))
-    return _sometimes_odd(random, draw, ("input", "hx", "hx.1", "params.0", "gradient"))
+    return _sometimes_one_odd(random, draw, ("input", "hx", "hx.1", "params.0", "gradient"))
 
 
 def huge_neighbour(random: Random) -> Draw:

@@ -148,7 +148,7 @@ def retire_others(stack: str, name: str, report: Report) -> None:
 
 
 @contextlib.contextmanager
-def turn(name: str, on_waiting: Callable[[], None]) -> Iterator[None]:
+def probe_lock(name: str, on_waiting: Callable[[], None]) -> Iterator[None]:
     """Let one process probe while the others wait. Where nothing can be locked, each probes for itself."""
     with contextlib.ExitStack() as held:
         # Some file systems have no locks, and a filelock lent to an older Python may not even import.

@@ -61,8 +61,8 @@ def _fallback(stage: Literal["session", "run"], when: str, printed: str) -> Onnx
 
 
 def _examine(call: Call, provider: str, options: dict[str, str], scratch: str) -> OnnxReply:
-    trial = PreparedCall(call)
-    expected, args = trial.expected[0], trial.args
+    prepared = PreparedCall(call)
+    expected, args = prepared.expected[0], prepared.args
     arrays = {name: numpy.empty(spec.shape, spec.dtype) for name, spec in call.tensors.items()}
     for name, array in arrays.items():
         _viewed(array).copy_(getattr(args, name))
