@@ -1,7 +1,5 @@
 """A torch call described without torch, so that it can be stored and made again in another process."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol

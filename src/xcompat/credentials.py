@@ -1,7 +1,5 @@
 """Keep tokens, keys and passwords out of what xcompat stores or shares."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

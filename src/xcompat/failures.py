@@ -1,7 +1,5 @@
 """What a torch error says about the kernel, the memory and the GPU context. No torch."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The words of each fix, read from fixes.json and rendered for the user's system."""
 
-from __future__ import annotations
-
 import functools
 import json
 import re

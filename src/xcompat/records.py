@@ -1,7 +1,5 @@
 """Frozen dataclasses to and from JSON values, checked against their annotations."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import types

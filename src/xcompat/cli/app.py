@@ -1,7 +1,5 @@
 """The `xcompat` command."""
 
-from __future__ import annotations
-
 import errno
 import io
 import os

@@ -1,7 +1,5 @@
 """Paths that a shell has mangled on their way to the command line."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Terminal output that treats all text as text."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

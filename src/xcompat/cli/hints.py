@@ -1,7 +1,5 @@
 """Commands for a user to type next, about the same Python as the last one."""
 
-from __future__ import annotations
-
 import shlex
 import subprocess
 import sys

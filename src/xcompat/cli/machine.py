@@ -1,7 +1,5 @@
 """The machine and its findings, as `detect` and `probe` show them."""
 
-from __future__ import annotations
-
 from rich.console import Console
 
 from xcompat.detection.model import Device, Environment

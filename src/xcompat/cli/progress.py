@@ -1,7 +1,5 @@
 """Progress on stderr: a bar in a terminal, and an occasional line in a log."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What tuning changed, before and after."""
 
-from __future__ import annotations
-
 from rich.console import Console
 
 from xcompat.tuning.measuring import Cost, Tuning

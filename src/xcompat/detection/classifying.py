@@ -1,7 +1,5 @@
 """From raw facts to devices, libraries and the runtime. Pure."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from xcompat.detection import gpus, places

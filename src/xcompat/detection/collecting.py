@@ -1,7 +1,5 @@
 """Gather the raw facts: files and sysfs here, the vendors' libraries in children that run side by side."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """Facts read from the files of torch and of the GPU libraries, without loading any."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import re

@@ -1,7 +1,5 @@
 """Faults of the installation, each with its fix. Pure. To add one, write a check and list it in _CHECKS."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from xcompat.detection import gpus, readings

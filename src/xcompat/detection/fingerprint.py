@@ -1,7 +1,5 @@
 """A cheap description of all that changes a probe's answer, environment variables aside."""
 
-from __future__ import annotations
-
 import os
 import sys
 

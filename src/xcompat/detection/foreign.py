@@ -1,7 +1,5 @@
 """Calls into a vendor's library, for children only."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """What is known about each GPU architecture and wheel, from gpus.json. Pure."""
 
-from __future__ import annotations
-
 import functools
 import json
 import re

@@ -1,7 +1,5 @@
 """Findings about the library files that torch would load. Pure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import PurePath
 

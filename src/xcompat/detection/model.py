@@ -1,7 +1,5 @@
 """What detection knows about a machine. None means unknown."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Which files are GPU libraries, and the folders where torch and the loader look for them."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

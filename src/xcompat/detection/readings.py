@@ -1,7 +1,5 @@
 """Small conclusions from the facts that devices, findings and repairs share. Pure."""
 
-from __future__ import annotations
-
 import re
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 

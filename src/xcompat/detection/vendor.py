@@ -1,7 +1,5 @@
 """The child that questions the vendors' libraries. Any call may abort, so it reports before each."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

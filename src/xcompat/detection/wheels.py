@@ -1,7 +1,5 @@
 """Which torch to install, in words. Pure."""
 
-from __future__ import annotations
-
 import re
 
 from xcompat.detection import gpus, readings

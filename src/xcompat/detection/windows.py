@@ -1,7 +1,5 @@
 """Windows' module list and registry."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import sys

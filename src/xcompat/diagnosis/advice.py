@@ -1,7 +1,5 @@
 """A signature's fix, as something to type on the log's system and in its app."""
 
-from __future__ import annotations
-
 import re
 import sys
 

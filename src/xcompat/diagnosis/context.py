@@ -1,7 +1,5 @@
 """The machine and the app that a log came from, as far as the log or the caller tells."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Cut a log of any size down to its start, its end and the places where a phrase may stand."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """The stages of a diagnosis, joined."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

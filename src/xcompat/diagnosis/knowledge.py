@@ -4,8 +4,6 @@ A symptom is a message in its several wordings. A signature is one cause, with a
 that it can produce. A clue is something else in the log that makes a cause more or less likely.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Iterable

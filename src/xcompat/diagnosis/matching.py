@@ -1,7 +1,5 @@
 """Where symptoms and clues stand in a cleaned log."""
 
-from __future__ import annotations
-
 import collections
 import re
 from dataclasses import dataclass

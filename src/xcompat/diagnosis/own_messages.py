@@ -3,8 +3,6 @@
 Only exact sentences are erased, so a cut, a prefix or another process's line costs no real error.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -4,8 +4,6 @@ A phrase is a message's own words. Case, spaces and punctuation do not count.
 `*` stands for a short name or number, and `...` for a path or a clause.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator

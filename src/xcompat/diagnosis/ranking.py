@@ -1,7 +1,5 @@
 """Which causes explain the symptoms, likeliest first."""
 
-from __future__ import annotations
-
 import functools
 import typing
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """An open log to blocks of text. Anything but a log of a tolerable size is refused."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import itertools

@@ -1,7 +1,5 @@
 """The apps that `xcompat install` knows, and where each lets an extension run first."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """What `--app PATH` stands for: an app's Python, and the folders that it works in."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

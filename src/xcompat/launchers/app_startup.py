@@ -1,7 +1,5 @@
 """Inside the app, as it imports torch: learn from its last crash, then configure with a journal."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pkgutil

@@ -1,7 +1,5 @@
 """Turn what a user typed after `xcompat run --` into something that the system can start."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

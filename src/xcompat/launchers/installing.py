@@ -3,8 +3,6 @@
 The extension only points at this copy of xcompat. Nothing goes into the app's Python.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Find the Python that an app uses, and reach one that ignores PYTHONPATH."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Start a command so that each Python in it is protected when it imports torch."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import subprocess

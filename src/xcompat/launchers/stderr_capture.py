@@ -1,7 +1,5 @@
 """Overhear an app's error output while it still sees the kind of stream that it was given."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

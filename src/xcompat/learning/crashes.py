@@ -1,7 +1,5 @@
 """From a dead process's journal to a learned route, by way of a recorded run if that is needed."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import hashlib

@@ -5,8 +5,6 @@ deletes it on a normal exit. Nothing is synced: the page cache outlives a crash,
 nothing to teach.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import faulthandler

@@ -1,7 +1,5 @@
 """Read the journals of processes that have ended, and tell a native crash from any other end."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Turn a call that killed an app into a route for that call."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
 

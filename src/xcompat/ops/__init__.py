@@ -1,7 +1,5 @@
 """The registry. Each folder here is a family of ops, and every table is derived from them. No torch."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import os

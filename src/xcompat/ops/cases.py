@@ -1,7 +1,5 @@
 """Small helpers for describing calls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What the router and the worker need to know about one intercepted op."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast

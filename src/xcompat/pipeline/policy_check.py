@@ -1,7 +1,5 @@
 """The probe's last step: the whole policy, installed in the worker as it will be in the app."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

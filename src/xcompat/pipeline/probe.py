@@ -1,7 +1,5 @@
 """`probe()`: the stored report, or a new one."""
 
-from __future__ import annotations
-
 import platform
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """One whole probe: detect, sweep, search for repairs, call the witnesses, and check the policy."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import time

@@ -1,7 +1,5 @@
 """From a report to a policy: the least change that works."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace

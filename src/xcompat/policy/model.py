@@ -1,7 +1,5 @@
 """What xcompat will change, and why."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The provider list to give onnxruntime."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Which known faults concern a stack."""
 
-from __future__ import annotations
-
 from packaging.version import InvalidVersion, Version
 
 from xcompat.detection.model import Device

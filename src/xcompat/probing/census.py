@@ -1,7 +1,5 @@
 """Which descriptors the loaded cuDNN or MIOpen can create."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple

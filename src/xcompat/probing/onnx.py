@@ -1,7 +1,5 @@
 """onnxruntime's providers, where it is installed."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The search for changes to the environment that mend a fault. It only keeps what it has seen work."""
 
-from __future__ import annotations
-
 import fnmatch
 import functools
 import json

@@ -1,7 +1,5 @@
 """What a probe found."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from dataclasses import dataclass

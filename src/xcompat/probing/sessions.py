@@ -1,7 +1,5 @@
 """A live worker, and the devices that it sees."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable

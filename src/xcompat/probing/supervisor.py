@@ -1,7 +1,5 @@
 """Runs tasks in a worker and outlives it."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """Every op on every route of one device, in an order that keeps deaths few."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The tasks that the workers take, their replies, and a supervisor set up for the torch worker."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

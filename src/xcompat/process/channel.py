@@ -1,7 +1,5 @@
 """The child's end: a private message channel, and a death that leaves nothing behind."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import json

@@ -1,7 +1,5 @@
 """Lend xcompat's dependencies to an app's Python that lacks them."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

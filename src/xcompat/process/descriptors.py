@@ -1,7 +1,5 @@
 """File descriptors that stay clear of a process's standard streams."""
 
-from __future__ import annotations
-
 import os
 
 

@@ -1,7 +1,5 @@
 """Exit codes in plain words."""
 
-from __future__ import annotations
-
 import signal
 import sys
 

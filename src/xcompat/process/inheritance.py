@@ -1,7 +1,5 @@
 """Run a function in each child that multiprocessing spawns, before the child's own work."""
 
-from __future__ import annotations
-
 import multiprocessing
 import operator
 from collections.abc import Callable

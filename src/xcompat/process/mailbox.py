@@ -1,7 +1,5 @@
 """Records from an app's processes to the command that started it. They may hold secrets, so no file does."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """What a child printed, bounded however much it prints."""
 
-from __future__ import annotations
-
 import threading
 from typing import IO
 

@@ -1,7 +1,5 @@
 """Messages between processes are frozen dataclasses. Those here tell of a child's life and carry its tasks."""
 
-from __future__ import annotations
-
 import importlib
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Serve tasks in a process that may die, and be back quickly when it does."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import os

@@ -1,7 +1,5 @@
 """Stand between the user and the app without changing what signals do to it."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

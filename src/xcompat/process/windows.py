@@ -1,7 +1,5 @@
 """Job Objects, which end a process tree even when its parent is killed, and process counters."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 

@@ -1,7 +1,5 @@
 """A document before it has a format. All its strings are plain text."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 

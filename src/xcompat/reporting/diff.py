@@ -1,7 +1,5 @@
 """What an upgrade broke or mended."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a maintainer needs in a bug report."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any

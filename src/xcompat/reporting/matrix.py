@@ -1,7 +1,5 @@
 """The matrix of ops and routes and what it means, for the terminal, Markdown and HTML alike."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from xcompat.detection.model import Device

@@ -1,7 +1,5 @@
 """A document as one HTML page that runs no script and loads nothing."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable
 from pathlib import Path

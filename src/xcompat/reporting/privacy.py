@@ -1,7 +1,5 @@
 """Take secrets, user names, home folders and host names out of a report, and leave its other words alone."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import getpass

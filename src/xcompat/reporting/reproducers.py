@@ -1,7 +1,5 @@
 """The distinct faults of torch's own kernels in a report, each with a script."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

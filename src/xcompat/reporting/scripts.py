@@ -1,7 +1,5 @@
 """A standalone torch script that exits with 0 unless one fault strikes."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A described call as the public torch code that a person would write for it."""
 
-from __future__ import annotations
-
 import re
 
 from xcompat.calls import Call, TensorSpec

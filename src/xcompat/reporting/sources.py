@@ -1,7 +1,5 @@
 """Where a report comes from: this machine or a saved file. Either way it leaves here without private names."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The facts about a machine that a maintainer asks for, by name."""
 
-from __future__ import annotations
-
 from xcompat.probing.results import Report
 
 

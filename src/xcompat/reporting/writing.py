@@ -1,7 +1,5 @@
 """Choose a report's format, and put it in a file."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

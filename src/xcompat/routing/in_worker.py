@@ -1,7 +1,5 @@
 """Install a policy in the worker, as configure() would in the app."""
 
-from __future__ import annotations
-
 from xcompat.policy.tasks import Install
 from xcompat.probing.supervisor import Reply
 from xcompat.routing.install import Installation

@@ -1,7 +1,5 @@
 """Put a policy into torch, and take it out again."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import zlib

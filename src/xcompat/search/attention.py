@@ -1,7 +1,5 @@
 """Drawn attention calls."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from random import Random
 from typing import Any

@@ -1,7 +1,5 @@
 """What all families of drawn calls share. A draw is an ordinary call with a few named edges applied."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from random import Random

@@ -1,7 +1,5 @@
 """Run drawn calls on every backend, in workers, against float64."""
 
-from __future__ import annotations
-
 import itertools
 import threading
 import time

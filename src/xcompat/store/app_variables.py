@@ -1,7 +1,5 @@
 """The GPU variables that an app or its start script sets, kept so that `--app` meets the same stack."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import sys

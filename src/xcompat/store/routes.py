@@ -1,7 +1,5 @@
 """Learned and tuned decisions on disk. Each belongs to one stack and lapses with it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass

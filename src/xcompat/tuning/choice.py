@@ -1,7 +1,5 @@
 """From timings to a route. A route changes only for a gain beyond the noise."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from xcompat.probing.tasks import Timing

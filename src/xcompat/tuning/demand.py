@@ -1,7 +1,5 @@
 """The calls to tune for: those of the usual apps, or those that one command made."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Inside a command under `xcompat tune`: count its calls, and note how to become that process again."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading

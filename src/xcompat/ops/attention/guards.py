@@ -1,7 +1,5 @@
 """Valid attention calls that fused kernels get wrong, and the smallest rewrite for each."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.utils.hooks import unserializable_hook

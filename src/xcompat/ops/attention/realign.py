@@ -1,7 +1,5 @@
 """A copy that torch.compile cannot optimise away: to a compiler, `clone` changes nothing."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

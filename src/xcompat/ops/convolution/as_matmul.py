@@ -1,7 +1,5 @@
 """A convolution as matrix products, which need nothing but BLAS."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

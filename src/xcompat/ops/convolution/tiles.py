@@ -1,7 +1,5 @@
 """A convolution in tiles of its output, each computed whole from the input that it depends on."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

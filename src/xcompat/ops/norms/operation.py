@@ -1,7 +1,5 @@
 """Batch norm and group norm, and their formulas in simpler ops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Any
 

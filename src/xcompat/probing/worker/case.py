@@ -1,7 +1,5 @@
 """Run one call on one route a few times, and compare each result with float64."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import threading

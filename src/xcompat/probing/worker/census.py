@@ -1,7 +1,5 @@
 """Create one descriptor in the real library. This worker has no torch, so it restarts in a moment."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

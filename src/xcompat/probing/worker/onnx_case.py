@@ -1,7 +1,5 @@
 """Run one convolution on one provider of onnxruntime, twice, and see where it really ran."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json

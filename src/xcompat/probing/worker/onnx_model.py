@@ -1,7 +1,5 @@
 """A model of one convolution in ONNX's protobuf encoding. The numbers are the fields of onnx.proto."""
 
-from __future__ import annotations
-
 from typing import Any
 
 _IR_VERSION, _OPSET = 7, 13

@@ -1,7 +1,5 @@
 """Import onnxruntime, after torch as the apps do, and list its providers."""
 
-from __future__ import annotations
-
 import importlib
 import os
 from typing import Any

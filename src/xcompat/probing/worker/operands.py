@@ -1,7 +1,5 @@
 """Real tensors for a described call. The values depend on the description alone."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from typing import Any

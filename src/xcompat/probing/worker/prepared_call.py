@@ -1,7 +1,5 @@
 """One described call, ready to run on any route."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util

@@ -1,7 +1,5 @@
 """Time some routes against each other on one call. They take turns, so a busy GPU slows all alike."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import time

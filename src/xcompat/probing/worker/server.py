@@ -1,7 +1,5 @@
 """Imports torch once, then serves tasks."""
 
-from __future__ import annotations
-
 import importlib
 import warnings
 

@@ -1,7 +1,5 @@
 """The first kernel on a device."""
 
-from __future__ import annotations
-
 import torch
 
 from xcompat.ops import private

@@ -1,7 +1,5 @@
 """Turn a result or an error into a status."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator
