@@ -11,6 +11,7 @@ from torch import nn
 
 from xcompat.ops import private
 from xcompat.ops.convolution import routes as convolution
+from xcompat.ops.convolution.operation import Convolution
 from xcompat.ops.norms import operation as norms
 
 pytestmark = needs_wrapping
@@ -66,7 +67,7 @@ def test_one_dtype_does_not_vouch_for_another(fast):
 def test_one_layout_does_not_vouch_for_another_in_backward(monkeypatch):
     """A stand-in for a GPU's choice: depthwise calls go to the library only in channels_last."""
     monkeypatch.setattr(
-        convolution.Convolution, "taken", lambda _, conv: "native" if conv.input.is_contiguous() else "onednn"
+        Convolution, "taken", lambda _, conv: "native" if conv.input.is_contiguous() else "onednn"
     )
     with (
         spied("aten::convolution_backward") as seen,
