@@ -1,9 +1,10 @@
 import os
 
 import pytest
+from support.rocm import rocm
 from support.standins import Machine, standins
 
-__all__ = ["standins"]
+__all__ = ["rocm", "standins"]
 
 
 @pytest.fixture(params=["linux", pytest.param("windows", marks=pytest.mark.rig)])

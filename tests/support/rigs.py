@@ -11,6 +11,8 @@ _HOME = Path(os.environ.get("XCOMPAT_RIGS") or Path.home() / ".cache" / "xcompat
 
 def folder(rig):
     """A missing rig fails the test: whoever selects `-m rig` must not get a quiet pass."""
+    if (reason := _HOME / rig / "unavailable").exists():  # Its script ran, and its packages are gone.
+        pytest.skip(reason.read_text().strip())
     if not (_HOME / rig / "ready").exists():
         pytest.fail(f"the {rig} rig is not built: run .ci/rigs/{rig}.sh", pytrace=False)
     return _HOME / rig

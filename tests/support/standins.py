@@ -68,6 +68,7 @@ class Machine:
         self.torch_lib.mkdir(parents=True)
         self.search.mkdir()
         self.variables = {}
+        self.python = sys.executable
         # Under other names, so that the CUDA libraries of the tests' own torch are not taken for this machine's.
         own = [] if windows else [each for each in sys.path if each.endswith("-packages")]
         self._borrowed = [folder / f"borrowed {number}" for number in range(len(own))]
@@ -94,7 +95,7 @@ class Machine:
         search = "WINEPATH" if self.windows else "LD_LIBRARY_PATH"
         inherited = {name: value for name, value in os.environ.items() if "VISIBLE_DEVICES" not in name}
         variables = {**inherited, "PYTHONPATH": imports, search: self.named(self.search), **self.variables}
-        python = [rigs.python("wine")] if self.windows else [sys.executable, "-S"]
+        python = [rigs.python("wine")] if self.windows else [self.python, "-S"]
         done = subprocess.run([*python, *arguments], env=variables, capture_output=True, timeout=120)
         assert done.returncode == 0, done.stderr.decode(errors="replace")
         return json.loads(done.stdout)
