@@ -46,6 +46,10 @@ def set_command(name: str, value: str, os: str | None = None) -> str:
     return f"set {name}={value}" if re.fullmatch(r"[\w.,:\\/-]*", value) else f'set "{name}={value}"'
 
 
+def unset_command(name: str, os: str | None = None) -> str:
+    return f"set {name}=" if _is_windows(os) else f"unset {name}"
+
+
 def set_commands(variables: Mapping[str, str], os: str | None = None) -> str:
     return listing([f"`{set_command(name, value, os)}`" for name, value in variables.items()])
 

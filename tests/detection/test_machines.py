@@ -60,6 +60,17 @@ def test_torchs_view_decides_which_devices_are_usable():
     assert (found.runtime, ids(found)) == ("cuda", ["no-kernels-for-gpu"])
 
 
+@pytest.mark.parametrize(
+    ("chosen", "expected"), [("1", ["variable-hides-gpu"]), ("-1", []), ("", []), ("0", [])]
+)
+def test_a_hidden_nvidia_card_is_a_finding_unless_it_was_meant(chosen, expected):
+    blind = Driver(version=13000, status=100)
+    variables = {"CUDA_VISIBLE_DEVICES": chosen, "HIP_VISIBLE_DEVICES": "3"}
+    found = classify(facts_of("gtx16-fp16-black-image", cuda=blind, nvidia_driver="580", variables=variables))
+    assert ids(found) == expected
+    assert not any("HIP" in each.problem + each.fix for each in found.findings)
+
+
 def test_a_failed_import_in_the_worker_is_a_finding():
     found = classify(facts_of("gtx16-fp16-black-image"), torch_error="OSError: [WinError 1114]")
     assert (found.runtime, ids(found)) == ("cpu", ["torch-import-fails"])

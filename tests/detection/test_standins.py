@@ -179,6 +179,25 @@ def test_rocblas_files_are_looked_for_beside_the_library(machine):
     assert findings(machine.detect()) == []
 
 
+def test_the_missing_device_packages_of_amds_build_are_named(machine):
+    rocm(machine)
+    machine.torch(version := "2.12.0+rocm7.14.0a20260624", hip="7.14", architectures="gfx1030 gfx1100")
+    extras = [("gfx1030", "gfx1030"), ("gfx1100", "gfx1100"), ("gfx11", "gfx1100")]
+    (metadata := machine.site / f"torch-{version}.dist-info").mkdir()
+    (metadata / "METADATA").write_text(
+        "Name: torch\nRequires-Dist: filelock\n"
+        + "".join(
+            f'Requires-Dist: amd-torch-device-{a}=={version}; extra == "device-{b}"\n' for a, b in extras
+        )
+    )
+    (machine.site / f"amd_torch_device_gfx1100-{version}.dist-info").mkdir()
+    (finding,) = machine.detect().findings
+    assert "are in amd-torch-device-gfx11, which" in finding.problem
+    assert f'install "torch[device-gfx1100]=={version}" --index-url' in finding.fix
+    (machine.site / f"amd_torch_device_gfx11-{version}.dist-info").mkdir()
+    assert findings(machine.detect()) == []
+
+
 def test_a_torch_for_another_python_is_reported_with_the_cards(machine):
     nvidia(machine)
     next(machine.torch_lib.parent.glob("_C.*")).rename(machine.torch_lib.parent / "_C.cp38-win_amd64.pyd")

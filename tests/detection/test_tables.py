@@ -26,6 +26,8 @@ from xcompat.detection.vendor import read_properties
         ("gfx1031", "gfx10-3-generic", True),
         ("gfx1010", "gfx10-3-generic gfx11-generic", False),
         ("gfx942", "gfx9-generic", False),
+        ("gfx1201", "gfx12-generic", True),
+        ("gfx1250", "gfx12-generic", False),
     ],
 )
 def test_which_kernels_run_on_which_card(card, targets, runs):
@@ -52,6 +54,10 @@ def test_only_known_overrides_are_given_and_only_where_needed(card, wheel, overr
 def test_aotriton_opt_in_is_for_cards_that_aotriton_knows():
     asked = ("gfx1200", "gfx1030", "gfx942", "sm_90", None)
     assert [card for card in asked if gpus.needs_aotriton_opt_in(card)] == ["gfx1200"]
+
+
+def test_jetson_thor_has_a_wheel():
+    assert gpus.cuda_wheel("sm_110", 13).id == "cu130"
 
 
 def test_the_gpu_table_is_consistent():
@@ -98,6 +104,7 @@ def test_a_shell_reads_back_the_value_of_a_set_command():
         ("nvrtc-builtins64_118.dll", "nvrtc-builtins"),
         ("libhsa-runtime64.so.1", "hsa"),
         ("cublasLt64_11.dll", "cublaslt"),
+        ("_rocm_sdk_libraries\\bin\\libhipblaslt.dll", "hipblaslt"),
         ("libcudnn_interposer.so", None),
         ("libnvrtc.alt.so.13", None),
         ("cublas64_11.dll.bak", None),

@@ -130,4 +130,5 @@ def collect_facts(root: str = "/", patience: float = _PATIENCE) -> Facts:
         unloadable={path: error for path, error in unloadable.items() if os.path.isabs(path)},
         zluda_files=(*zluda, *disk.zluda_files(each for each in loaded if each.path not in zluda)),
         kernel_files=disk.kernel_files(files),
+        missing_packages=disk.missing_packages(torch) if torch and build and build.hip else {},
     )

@@ -13,6 +13,7 @@ _VERSION_FIELD = re.compile(r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"\n]*)['"]""",
 _TARGET = rb"(?:sm_\d+[af]?|compute_\d+[af]?|gfx[0-9a-f]+[\w:+-]*)"
 _TARGET_LIST = re.compile(rb"\0(%s(?: %s)+) ?\0" % (_TARGET, _TARGET))
 _GFX = re.compile(r"gfx\d+(?:-\d)?-generic|gfx[0-9a-f]{3,4}")
+_DEVICE_REQUIREMENT = re.compile(r"""([\w.-]+).*;\s*extra\s*==\s*["']device-(gfx\w+)["']""")
 _DISTRIBUTIONS = {"cublaslt": "cublas", "cudart": "cuda_runtime", "nvrtc": "cuda_nvrtc"}
 _REPLACED_BY_ZLUDA = ("cudart", "cublas", "cublaslt", "cusparse", "cufft", "cudnn", "nvrtc")
 _LARGEST_ZLUDA_WRAPPER = 1 << 24
@@ -96,8 +97,21 @@ def kernel_files(files: Iterable[Library]) -> dict[str, tuple[str, ...]]:
     """The architectures in the kernel folders of the first rocBLAS and hipBLASLt."""
     found: dict[str, tuple[str, ...]] = {}
     for library in files:
-        if library.name in ("rocblas", "hipblaslt") and library.name not in found and library.path:
-            beside = os.path.join(os.path.dirname(library.path), library.name, "library")
-            folder = os.environ.get(f"{library.name.upper()}_TENSILE_LIBPATH") or beside
+        if library.name in places.KERNEL_FOLDERS and library.name not in found and library.path:
+            folder = places.kernel_folder(library.name, library.path)
             found[library.name] = tuple(sorted(set(_GFX.findall(" ".join(places.listing_of(folder))))))
     return {name: architectures for name, architectures in found.items() if architectures}
+
+
+def missing_packages(torch: str) -> dict[str, tuple[str, ...]]:
+    """What each `device-gfx...` extra of this torch requires and does not have."""
+    from importlib.metadata import distributions
+
+    missing: dict[str, tuple[str, ...]] = {}
+    sites = places.site_folders(torch)
+    for distribution in distributions(name="torch", path=sites[:1]):
+        for match in filter(None, map(_DEVICE_REQUIREMENT.match, distribution.requires or ())):
+            package, architecture = match.groups()
+            if not list(distributions(name=package, path=sites)):
+                missing[architecture] = (*missing.get(architecture, ()), package)
+    return missing

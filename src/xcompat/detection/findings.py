@@ -6,7 +6,8 @@ from xcompat.detection import gpus, readings
 from xcompat.detection.library_findings import foreign_cudnn, missing_nvrtc, zluda_files
 from xcompat.detection.model import Device, Environment, Facts, Finding
 from xcompat.detection.readings import path_of
-from xcompat.detection.wheels import torch_for_zluda, wheel_for
+from xcompat.detection.unused_cards import unused_card
+from xcompat.detection.wheels import device_packages_command, torch_for_zluda, wheel_for
 from xcompat.fixes import entries, fix
 from xcompat.text import listing, shorten
 
@@ -150,6 +151,11 @@ def _missing_for(card: Device, machine: Environment, facts: Facts) -> Finding | 
             advice = f"{fix('gfx-override', facts.os, version=version)} Or: {advice}"
         return Finding(id, problem, advice, {"HSA_OVERRIDE_GFX_VERSION": version} if version else {})
 
+    if machine.torch and (packages := facts.missing_packages.get(architecture or "")):
+        problem = f"torch's kernels for the {card.name} are in {listing(packages)}, which this Python lacks."
+        command = device_packages_command(machine.torch, str(architecture))
+        id = "device-package-missing"
+        return Finding(id, problem, fix(id, facts.os, command=command))
     if card.runtime != "zluda" and machine.torch and lacks(machine.torch.architectures):
         return finding("no-kernels-for-gpu", f"torch {machine.torch.version}", wheel=wheel_for(card, facts))
     if not (architecture or "").startswith("gfx"):
@@ -178,4 +184,5 @@ _CHECKS = (
 
 def find_faults(machine: Environment, facts: Facts) -> tuple[Finding, ...]:
     """In the order to mend them. Identical cards share one finding."""
-    return tuple(dict.fromkeys(finding for check in _CHECKS for finding in check(machine, facts)))
+    found = [finding for check in _CHECKS for finding in check(machine, facts)]
+    return tuple(dict.fromkeys(found or unused_card(machine, facts)))

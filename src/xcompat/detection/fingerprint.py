@@ -19,7 +19,6 @@ _PACKAGES = (
 _TORCH_BINARIES = ("libtorch_", "torch_")
 # These change with WSL's drivers, which live in Windows, and with the system's ROCm.
 _SYSTEM_STATE = ("usr/lib/wsl/drivers", "usr/lib/wsl/lib/libd3d12.so", "opt/rocm/.info/version")
-_KERNEL_FOLDERS = {"rocblas": "ROCBLAS_TENSILE_LIBPATH", "hipblaslt": "HIPBLASLT_TENSILE_LIBPATH"}
 
 
 def _stamp(path: str) -> str:
@@ -34,9 +33,8 @@ def _watched_files(torch: str | None) -> list[str]:
     files = list(app_loaded_libraries())
     for name, path, _ in places.library_files(torch):
         files.append(path)
-        if name in _KERNEL_FOLDERS:  # Users add files for their card to these folders.
-            files.append(os.path.join(os.path.dirname(path), name, "library"))
-    files += filter(None, map(os.environ.get, _KERNEL_FOLDERS.values()))
+        if name in places.KERNEL_FOLDERS:  # Users add files for their card to these folders.
+            files.append(places.kernel_folder(name, path))
     if torch:
         lib = os.path.join(torch, "lib")
         files += [

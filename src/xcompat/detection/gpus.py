@@ -70,6 +70,8 @@ def _runs_on(target: str, architecture: str) -> bool:
         return architecture in ("gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c")
     if target == "gfx9-4-generic":
         return architecture in ("gfx942", "gfx950")
+    if target == "gfx12-generic":
+        return architecture.startswith("gfx120")
     if target.endswith("-generic"):
         return architecture.startswith(target.removesuffix("-generic").replace("-", ""))
     return target == architecture

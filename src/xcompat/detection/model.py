@@ -115,6 +115,8 @@ class Facts:
     zluda_files: tuple[str, ...] = ()
     kernel_files: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     """The architectures that 'rocblas' and 'hipblaslt' have files for."""
+    missing_packages: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    """By architecture, the packages with torch's kernels that are not installed. AMD's builds are split so."""
 
 
 @dataclass(frozen=True)

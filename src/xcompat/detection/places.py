@@ -8,6 +8,8 @@ TORCH, PIP, PREFIX = "torch's lib folder", "pip package", "Python environment"
 APP, SEARCH_PATH, SYSTEM, SDK = "loaded by the app", "library search path", "system", "SDK"
 OWN = (TORCH, PIP)
 """The places of the libraries that came with torch."""
+KERNEL_FOLDERS = {"rocblas": "ROCBLAS_TENSILE_LIBPATH", "hipblaslt": "HIPBLASLT_TENSILE_LIBPATH"}
+"""The libraries that keep their kernels in a folder, and the variable that moves it."""
 
 _CUDNN_PARTS = (
     "graph ops cnn adv heuristic engines_precompiled engines_runtime_compiled engines_tensor_ir "
@@ -49,10 +51,9 @@ def library_name(path: str) -> str | None:
     if ending != "dll":
         if not stem.startswith("lib") or ending.rstrip("0123456789.") != "so":
             return None
-        stem = stem[3:]
         if stem[-9:-8] == "-" and not stem[-8:].strip("0123456789abcdef"):
             stem = stem[:-9]  # Older wheels put a hash into the name.
-    return _NAMES.get(stem.partition("64")[0])
+    return _NAMES.get(stem.removeprefix("lib").partition("64")[0])
 
 
 def listing_of(folder: str) -> list[str]:
@@ -60,6 +61,19 @@ def listing_of(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except (OSError, ValueError):
         return []
+
+
+def kernel_folder(name: str, path: str) -> str:
+    """Where the rocBLAS or hipBLASLt at `path` reads its kernels. Debian puts the version into that path."""
+    if chosen := os.environ.get(KERNEL_FOLDERS[name]):
+        return chosen
+    beside = os.path.join(os.path.dirname(path), name)
+    if not os.path.isdir(os.path.join(beside, "library")):
+        folder, file = os.path.split(os.path.realpath(path))
+        beside, major = os.path.join(folder, name), file.partition(".so.")[2].partition(".")[0]
+        versions = [each for each in listing_of(beside) if each.partition(".")[0] == major]
+        beside = os.path.join(beside, *versions[-1:])
+    return os.path.join(beside, "library")
 
 
 def read_text(path: str, limit: int = 1 << 16) -> str:
