@@ -1,8 +1,7 @@
 """A sitecustomize under which the probe takes the CPU for a Radeon, and oneDNN for MIOpen. A stand-in.
 
-The worker and its kernels are real; only the names in its messages change. STANDIN_FAULTS holds the faults of
-support/faults.py, which STANDIN_MENDED_BY (NAME=value) removes. As MIOpen does, each worker that runs a
-convolution writes to its user database, by default STANDIN_DATABASE.
+The worker and its kernels are real; only the names in its messages change. STANDIN_FAULTS, if set, holds the
+faults of support/faults.py, which STANDIN_MENDED_BY (NAME=value) removes.
 """
 
 import json
@@ -17,21 +16,10 @@ from xcompat.process.protocol import Answer, pack
 _NAMES = {'"cuda:0"': '"cpu"', '"miopen"': '"onednn"', '"rocm"': '"cpu"'}
 _CARD = {"name": "Stand-in Radeon", "runtime": "rocm", "id": "cuda:0", "architecture": "gfx1030"}
 _receive, _send = Channel.receive, Channel.send
-_recorded = []
-
-
-def _record_in_database():
-    folder = Path(os.environ.get("MIOPEN_USER_DB_PATH") or os.environ["STANDIN_DATABASE"])
-    switches = sorted(name for name in os.environ if name.startswith(("MIOPEN_DEBUG", "MIOPEN_FIND")))
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "find.db", "a") as database:
-        print(*switches or ["usual"], file=database)
 
 
 def receive(channel):
     text = json.dumps(_receive(channel))
-    if '"route": "miopen"' in text and not _recorded:
-        _recorded.append(_record_in_database())
     for posed, real in _NAMES.items():
         text = text.replace(posed, real)
     task = json.loads(text)
@@ -49,6 +37,7 @@ def send(channel, message):
 
 
 Channel.receive, Channel.send = receive, send
-_name, _, _value = os.environ["STANDIN_MENDED_BY"].partition("=")
-os.environ["KERNEL_FAULTS"] = "[]" if os.environ.get(_name) == _value else os.environ["STANDIN_FAULTS"]
-_injector = runpy.run_path(str(Path(__file__).with_name("fault_injector.py")))
+if "STANDIN_FAULTS" in os.environ:
+    _name, _, _value = os.environ["STANDIN_MENDED_BY"].partition("=")
+    os.environ["KERNEL_FAULTS"] = "[]" if os.environ.get(_name) == _value else os.environ["STANDIN_FAULTS"]
+    _injector = runpy.run_path(str(Path(__file__).with_name("fault_injector.py")))

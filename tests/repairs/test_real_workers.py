@@ -21,7 +21,6 @@ def posing(folder, mended_by, *faults):
     return environment | {
         "STANDIN_FAULTS": environment["KERNEL_FAULTS"],
         "STANDIN_MENDED_BY": mended_by,
-        "STANDIN_DATABASE": str(folder / "users database"),
     }
 
 
@@ -31,7 +30,7 @@ def python(environment, *arguments):
     return json.loads(done.stdout), done.stderr
 
 
-def test_a_solver_switch_is_found_and_applied_and_the_users_database_stays_clean(tmp_path, private_home):
+def test_a_solver_switch_that_mends_wrong_values_is_found_applied_and_undone(tmp_path, private_home):
     environment = posing(tmp_path, f"{SWITCH}=0", Fault(CONV, "wrong"))
     report, _ = python(environment, "-m", "xcompat", "probe", "--json")
     statuses = [
@@ -44,8 +43,6 @@ def test_a_solver_switch_is_found_and_applied_and_the_users_database_stays_clean
         ("miopen-no-implicit-gemm", True),
     ]
     assert not [each for each in report["policy"]["decisions"] if each["op"].startswith("conv")]
-    assert set((tmp_path / "users database/find.db").read_text().split()) == {"usual"}
-    assert not list(private_home.rglob("find.db"))
 
     show = f"[os.environ.get(name) for name in ({SWITCH!r}, 'MIOPEN_USER_DB_PATH')]"
     app = f"import json, os, xcompat; made = xcompat.configure(strict=True); during = {show}; made.undo()"

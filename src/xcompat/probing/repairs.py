@@ -115,12 +115,18 @@ def _change(
         variables = next(filter(None, offers), {})
     else:
         variables = fixes.entries()[candidate.id].variables
-    free = {name: value for name, value in variables.items() if name not in users_variables}
-    overruled = any(users_variables.get(name, value) != value for name, value in variables.items())
+    folder = str(databases / candidate.id)
+    free = {
+        name: value.replace("{folder}", folder)
+        for name, value in variables.items()
+        if name not in users_variables
+    }
+    fixed = {name: value for name, value in variables.items() if value != "{folder}"}
+    overruled = any(users_variables.get(name, value) != value for name, value in fixed.items())
     if overruled or not (free or candidate.flags):
         return None
     if candidate.own_miopen_database:
-        free["MIOPEN_USER_DB_PATH"] = str(databases / candidate.id)
+        free["MIOPEN_USER_DB_PATH"] = folder
     return Setup(free, flags=dict(candidate.flags))
 
 
