@@ -1,4 +1,4 @@
-"""The descriptor census: on stand-ins, on Linux and under Wine, and on a real cuDNN where there is one."""
+"""The descriptor census: on stand-ins, on Linux and under Wine, and on the real cuDNN and MIOpen."""
 
 import json
 import re
@@ -8,6 +8,11 @@ from pathlib import Path
 
 import pytest
 from support.stacks import stacks
+from support.standins import Machine
+
+from xcompat.policy.wording import census_lines
+from xcompat.probing.results import Descriptor, Result
+from xcompat.records import from_json
 
 __all__ = ["stacks"]
 CENSUS = """
@@ -17,9 +22,12 @@ from xcompat.probing import census
 from xcompat.probing.supervisor import Supervisor
 from xcompat.records import to_json
 
-with Supervisor(census.ENTRY, float(sys.argv[3])) as worker:
-    print(json.dumps(to_json(census.take_census(worker, [Library(sys.argv[1], path=sys.argv[2])]))))
+libraries = [Library(name, path=path) for name, path in zip(sys.argv[2::2], sys.argv[3::2])]
+with Supervisor(census.ENTRY, float(sys.argv[1])) as worker:
+    print(json.dumps(to_json(census.take_census(worker, libraries))))
 """
+SOLVERS = [f"{name} convolution" for name in ("forward", "backward-data", "transposed")]
+NO_SOLVERS = {f"MIOPEN_DEBUG_CONV_{name}": "0" for name in ("DIRECT", "GEMM", "WINOGRAD", "IMPLICIT_GEMM")}
 BACKEND_TYPES = range(44)
 WORDS = {"BN": "batch-norm", "BWD": "backward", "FWD": "forward", "RNG": "random", "SDPA": "attention"}
 WORDS |= {"MOE": "experts", "OPERATION": "", "SCALE": "", "STATISTICS": ""}
@@ -29,11 +37,11 @@ def by_key(descriptors):
     return {each["name"] if each["number"] is None else each["number"]: each for each in descriptors}
 
 
-def census_of(machine, kind, *, timeout=30):
-    name = kind.partition("-")[0]
-    file = {"cudnn": ("libcudnn.so.9", "cudnn64_9.dll"), "miopen": ("libMIOpen.so.1", "MIOpen.dll")}[name]
-    path = machine.install(kind, machine.torch_lib / file[machine.windows])
-    return by_key(machine.run("-c", CENSUS, name, machine.named(path), str(timeout)))
+def census_of(machine, kind, *loaded_before, timeout=30):
+    path = machine.install(
+        kind, machine.torch_lib / ("cudnn64_9.dll" if machine.windows else "libcudnn.so.9")
+    )
+    return by_key(machine.run("-c", CENSUS, str(timeout), *loaded_before, "cudnn", machine.named(path)))
 
 
 def having(status, census):
@@ -61,25 +69,53 @@ def test_vosens_cudnn_has_only_the_legacy_descriptors(machine, has_cffi):
     assert {"Tensor", "Filter", "Convolution"} <= having("ok", census)
 
 
-def test_miopen_that_refuses_aborts_and_hangs(machine):
+def test_a_library_that_refuses_aborts_and_hangs(machine):
     machine.variables |= {
-        "STANDIN_UNSUPPORTED": "miopenCreateRNNDescriptor",
-        "STANDIN_ABORT": "miopenCreateConvolutionDescriptor",
-        "STANDIN_HANG": "miopenCreateDropoutDescriptor",
+        "STANDIN_UNSUPPORTED": "cudnnCreateRNNDescriptor",
+        "STANDIN_ABORT": "cudnnCreateConvolutionDescriptor",
+        "STANDIN_HANG": "cudnnCreateDropoutDescriptor",
     }
-    statuses = {name: each["status"] for name, each in census_of(machine, "miopen", timeout=2).items()}
-    assert statuses == {
-        "Tensor": "ok",
-        "Convolution": "crash",
-        "RNN": "unsupported",
-        "Dropout": "hang",
-        "Pooling": "ok",
-    }
+    census = census_of(machine, "cudnn-vosen", timeout=2)
+    statuses = [census[name]["status"] for name in ("Convolution", "RNN", "Dropout", "SpatialTransformer")]
+    assert statuses == ["crash", "unsupported", "hang", "ok"]
+
+
+def test_zludas_cudnn_is_asked_although_miopen_was_loaded_first(machine):
+    miopen = machine.install(
+        "vendor-library", machine.search / ("MIOpen.dll" if machine.windows else "libMIOpen.so")
+    )
+    census = census_of(machine, "cudnn-vosen", "miopen", machine.named(miopen))
+    assert census["Filter"]["api"] == "cudnn-legacy"
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize(
+    ("variables", "has_cffi", "missing"),
+    [
+        ({}, True, []),
+        ({}, False, []),
+        ({"HIP_VISIBLE_DEVICES": "1"}, True, ["MIOpen's handle is refused"]),
+        (NO_SOLVERS, True, [f"MIOpen's solver for {name} is missing" for name in SOLVERS]),
+    ],
+    ids=["healthy", "without cffi", "no card", "no solvers"],
+)
+def test_the_real_miopen_names_what_it_lacks(rocm, standins, tmp_path, variables, has_cffi, missing):
+    machine = Machine(standins, tmp_path)
+    machine.python, machine.variables = rocm.python_with_memory, rocm.card("gfx1100", tmp_path) | variables
+    if not has_cffi:
+        (machine.site / "cffi.py").write_text("raise ImportError")
+    census = [
+        from_json(Descriptor, each) for each in machine.run("-c", CENSUS, "30", "miopen", str(rocm.miopen))
+    ]
+    failed = [Result(op, "miopen", "float32", "error", "cuda:0") for op in ("conv2d", "conv_transpose2d")]
+    assert [line.partition(";")[0] for line in census_lines(census, failed)] == missing
+    if not missing:
+        assert {"handle", *SOLVERS} <= {each.name for each in census if each.status == "ok"}
 
 
 def test_a_library_that_does_not_load_gives_no_verdict(machine):
     (damaged := machine.torch_lib / "cudnn64_9.dll").write_text("cut short")
-    assert machine.run("-c", CENSUS, "cudnn", machine.named(damaged), "30") == []
+    assert machine.run("-c", CENSUS, "30", "cudnn", machine.named(damaged)) == []
 
 
 @pytest.fixture
@@ -91,7 +127,7 @@ def real_cudnn():
 
 
 def real_census(real_cudnn, environment):
-    command = [sys.executable, "-c", CENSUS, "cudnn", real_cudnn / "lib/libcudnn.so.9", "30"]
+    command = [sys.executable, "-c", CENSUS, "30", "cudnn", real_cudnn / "lib/libcudnn.so.9"]
     return by_key(json.loads(subprocess.check_output(command, env=environment)))
 
 

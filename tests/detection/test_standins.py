@@ -93,10 +93,11 @@ def test_pip_installed_rocm_wins_over_the_systems(machine):
     add_hip(machine, XTX, 5)
     hip = rocm(machine, major=7, folder=machine.site / "_rocm_sdk_core" / binaries)
     libraries = machine.site / "_rocm_sdk_libraries_gfx110X_all" / binaries
-    miopen = machine.install("miopen", libraries / ("MIOpen.dll" if machine.windows else "libMIOpen.so.1"))
+    name = "MIOpen.dll" if machine.windows else "libMIOpen.so.1"
+    miopen = machine.install("vendor-library", libraries / name)
     found = machine.detect()
     assert found.library("hip").path == machine.named(hip)
-    assert (found.library("miopen").version, found.library("miopen").path) == ("3.5.1", machine.named(miopen))
+    assert found.library("miopen").path == machine.named(miopen)
 
 
 @pytest.mark.parametrize("fork", ["lshqqytiger", "vosen"])
@@ -307,9 +308,8 @@ def test_nothing_is_repeated_that_a_child_finds_by_itself(machine, kind):
 def test_a_python_without_a_working_cffi_gets_the_same_answers(machine, failure):
     rocm(machine)
     add_driver(machine, "zluda-vosen")
-    machine.install("miopen", machine.torch_lib / ("MIOpen.dll" if machine.windows else "libMIOpen.so.1"))
     with_cffi = machine.detect()
-    assert (with_cffi.library("miopen").version, len(with_cffi.facts.cuda.gpus)) == ("3.5.1", 1)
+    assert (with_cffi.library("hip").version, len(with_cffi.facts.cuda.gpus)) == ("6.2.41134", 1)
     (machine.site / "cffi.py").write_text(f"open(__file__ + '.tried', 'w').close(); raise {failure}")
     assert machine.detect() == with_cffi
     assert (machine.site / "cffi.py.tried").exists()

@@ -20,7 +20,6 @@ KINDS = {
     "zluda-lshqqytiger": ["cuda.c", "-DLSHQQYTIGER"],
     "zluda-vosen": ["cuda.c", "-DVOSEN"],
     **{f"hip{major}": ["hip.c", f"-DHIP_MAJOR={major}"] for major in (5, 6, 7)},
-    "miopen": ["miopen.c"],
     "cudnn": ["cudnn.c"],
     "cudnn-vosen": ["cudnn.c", "-DVOSEN"],
     "zluda-library": ["empty.c", '-DMAKER="zluda_blas"'],

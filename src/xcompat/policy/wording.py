@@ -87,15 +87,23 @@ def describe(policy: Policy) -> list[str]:
     return [summary(policy), *changes(policy), *map(printable, (*tuned, *guards))]
 
 
+def _failure_of(descriptor: Descriptor) -> str:
+    name, happens = descriptor.name, _DESCRIPTOR_WORDS[descriptor.status]
+    if descriptor.api == "miopen-solver":
+        return f"MIOpen's solver for {name} {'is missing' if descriptor.status == 'unsupported' else happens}"
+    if descriptor.api == "miopen-handle":
+        return f"MIOpen's handle {happens}"
+    name = name if descriptor.number is None else f"{descriptor.number}, {name},"
+    return f"{'MIOpen' if descriptor.api == 'miopen' else 'cuDNN'}'s descriptor {name} {happens}"
+
+
 def census_lines(census: Sequence[Descriptor], results: Sequence[Result]) -> list[str]:
     """The descriptors that explain a fault. A healthy library refuses some too."""
     faulty = {OPS[result.op].kind: OPS[result.op].words for result in results if result.status in FAULTS}
     lines = []
-    for each in census:
-        needers = [faulty[kind] for kind in each.needed_by if kind in faulty]
-        if needers and (fault := _DESCRIPTOR_WORDS.get(each.status)):
-            library = "MIOpen" if each.api == "miopen" else "cuDNN"
-            name = each.name if each.number is None else f"{each.number}, {each.name},"
+    for descriptor in census:
+        needers = [faulty[kind] for kind in descriptor.needed_by if kind in faulty]
+        if needers and descriptor.status in _DESCRIPTOR_WORDS:
             verb = "needs" if len(needers) == 1 else "need"
-            lines.append(f"{library}'s descriptor {name} {fault}; {listing(needers)} {verb} it.")
+            lines.append(f"{_failure_of(descriptor)}; {listing(needers)} {verb} it.")
     return lines

@@ -1,15 +1,15 @@
-"""Which descriptors the loaded cuDNN or MIOpen can create."""
+"""Which descriptors the loaded cuDNN or MIOpen can create, and whether MIOpen starts and has solvers."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import replace
 
 from xcompat.detection.model import Library
 from xcompat.errors import XcompatError
 from xcompat.ops import OPS
 from xcompat.probing.results import Descriptor
-from xcompat.probing.supervisor import Supervisor
-from xcompat.probing.tasks import CreateDescriptor
+from xcompat.probing.supervisor import Reply, Supervisor, Task
+from xcompat.probing.tasks import CountSolvers, CreateDescriptor
 
 ENTRY = CreateDescriptor.module
 _SECONDS_EACH, _MOST_HANGS = 5.0, 3
@@ -65,46 +65,61 @@ _LEGACY = ("Tensor", "Filter", "Convolution", "RNN", "Dropout", "SpatialTransfor
 _MIOPEN = ("Tensor", "Convolution", "RNN", "Dropout", "Pooling")
 
 
-def _needed_by(descriptor: int | str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(op.kind for op in OPS.values() if descriptor in op.descriptors))
+def _needed_by(*descriptors: int | str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(op.kind for op in OPS.values() if {*descriptors} & {*op.descriptors}))
 
 
-class _Question(NamedTuple):
-    api: Literal["cudnn-backend", "cudnn-legacy", "miopen"]
-    name: str
-    function: str
-    number: int | None
-    needed_by: tuple[str, ...]
+_Questions = Iterator[tuple[Descriptor, Task[Reply]]]
 
 
-def _questions(library: str) -> Iterator[_Question]:
-    if library == "miopen":
-        for name in _MIOPEN:
-            yield _Question(
-                "miopen", name, f"miopenCreate{name}Descriptor", None, _needed_by(f"miopen{name}")
-            )
-        return
+def _cudnn_questions(path: str) -> _Questions:
     for number, name in _BACKEND.items():
-        yield _Question("cudnn-backend", name, "cudnnBackendCreateDescriptor", number, _needed_by(number))
+        subject = Descriptor("cudnn-backend", name, "ok", number, _needed_by(number))
+        yield subject, CreateDescriptor(path, "cudnnBackendCreateDescriptor", number)
     for name in _LEGACY:
-        yield _Question(
-            "cudnn-legacy", name, f"cudnnCreate{name}Descriptor", None, _needed_by(f"cudnn{name}")
-        )
+        subject = Descriptor("cudnn-legacy", name, "ok", None, _needed_by(f"cudnn{name}"))
+        yield subject, CreateDescriptor(path, f"cudnnCreate{name}Descriptor", None)
+
+
+def _miopen_questions(path: str) -> _Questions:
+    """Its descriptors are only memory: they pass even where MIOpen cannot start."""
+    for name in _MIOPEN:
+        subject = Descriptor("miopen", name, "ok", None, _needed_by(f"miopen{name}"))
+        yield subject, CreateDescriptor(path, f"miopenCreate{name}Descriptor", None)
+    users = _needed_by(*(f"miopen{name}" for name in _MIOPEN))
+    yield (
+        Descriptor("miopen-handle", "handle", "ok", None, users),
+        CreateDescriptor(path, "miopenCreate", None),
+    )
+    # The same ops need these as need cuDNN's descriptors of that number.
+    for name, number, task in (
+        ("forward", 10, CountSolvers(path, "Forward")),
+        ("backward-data", 12, CountSolvers(path, "BackwardData")),
+        ("transposed", 12, CountSolvers(path, "Forward", transposed=True)),
+    ):
+        yield Descriptor("miopen-solver", f"{name} convolution", "ok", None, _needed_by(number)), task
 
 
 def take_census(worker: Supervisor, libraries: Sequence[Library]) -> tuple[Descriptor, ...]:
     """Empty if no such library is loaded, or if it cannot be loaded alone."""
-    library = next((each for each in libraries if each.name in ("cudnn", "miopen") and each.path), None)
-    if library is None:
+    paths = {each.name: each.path for each in reversed(libraries) if each.path}
+    if "cudnn" in paths:  # Under ZLUDA, MIOpen is loaded too, and may come first.
+        questions = _cudnn_questions(paths["cudnn"])
+    elif "miopen" in paths:
+        questions = _miopen_questions(paths["miopen"])
+    else:
         return ()
     found: list[Descriptor] = []
     with contextlib.suppress(XcompatError):
-        for api, name, function, number, needed_by in _questions(library.name):
-            task = CreateDescriptor(str(library.path), function, number)
-            reply = worker.run(task, min(worker.timeout, _SECONDS_EACH))
+        for subject, task in questions:
+            starts_gpu = subject.api in ("miopen-handle", "miopen-solver")
+            reply = worker.run(
+                task, worker.start_timeout if starts_gpu else min(worker.timeout, _SECONDS_EACH)
+            )
             if reply.status == "inconclusive":
                 break
-            found.append(Descriptor(api, name, reply.status, number, needed_by, reply.detail))
-            if sum(each.status == "hang" for each in found) >= _MOST_HANGS:
+            found.append(replace(subject, status=reply.status, detail=reply.detail))
+            hangs = sum(each.status == "hang" for each in found)
+            if hangs >= _MOST_HANGS or (subject.api == "miopen-handle" and reply.status != "ok"):
                 break
     return tuple(found)

@@ -62,9 +62,9 @@ class Result:
 
 @dataclass(frozen=True)
 class Descriptor:
-    """Whether the loaded library can create one kind of descriptor."""
+    """Whether the loaded library can create one kind of descriptor, or MIOpen its handle or a solver."""
 
-    api: Literal["cudnn-backend", "cudnn-legacy", "miopen"]
+    api: Literal["cudnn-backend", "cudnn-legacy", "miopen", "miopen-handle", "miopen-solver"]
     name: str
     status: Status
     number: int | None = None

@@ -99,6 +99,7 @@ class Race(Task[RaceReply]):
     burst: float = 0.0
     """The seconds to queue for each reading."""
     avoid: tuple[str, ...] = ()
+    shapes_skipped: int = 0
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,14 @@ class CreateDescriptor(Task[Reply]):
     path: str
     function: str
     number: int | None
+
+
+@dataclass(frozen=True)
+class CountSolvers(Task[Reply]):
+    module = "xcompat.probing.worker.miopen"
+    path: str
+    direction: Literal["Forward", "BackwardData"]
+    transposed: bool = False
 
 
 class TorchWorker(Supervisor):

@@ -14,7 +14,7 @@ from xcompat.process.server import serve_tasks
 
 
 @functools.cache
-def _handle(path: str) -> int:
+def library_handle(path: str) -> int:
     if sys.platform == "win32":
         os.add_dll_directory(os.path.dirname(path))
         os.environ["PATH"] += os.pathsep + os.path.dirname(path)  # cuDNN loads its parts by name.
@@ -26,7 +26,7 @@ def _handle(path: str) -> int:
 def run(task: CreateDescriptor) -> Reply:
     function = task.function
     try:
-        handle = _handle(task.path)
+        handle = library_handle(task.path)
     except OSError as error:
         return Reply("inconclusive", str(error))
     kind = () if task.number is None else (task.number,)
