@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
 from xcompat.ops import OPS, cases_for, family_of, route_words
 from xcompat.probing.results import Measure, Reading, Result
-from xcompat.probing.tasks import CaseReply, Race, Timing, TorchWorker
+from xcompat.probing.tasks import CaseReply, Race, RaceReply, Timing, TorchWorker
 
 Key = tuple[str, str, str]
 """op, dtype, route"""
@@ -18,6 +20,10 @@ _RATIO = 10
 _ROUNDS, _NEW_SHAPES = 5, 3
 _CALM_RACES, _MOST_RACES = 2, 6
 _FLOORS_WHEN_BUSY = 3
+_ON_MIOPEN = ("rocm", "zluda")
+_SEARCH_SECONDS = 0.5
+"""What a new shape may cost MIOpen at a real size, beyond what it costs at a tiny one."""
+_SHAPES_TO_DRAW_FROM = 48
 MEASURE_WORDS = {"steady": "a call", "new_shape": "each new shape", "peak": "a call"}
 
 
@@ -29,7 +35,7 @@ def _floors(op: str, runtime: str) -> dict[Measure, float]:
     """Below these, a ratio is noise or the usual price of a library. docs/probe.md gives the reasons."""
     return {
         "steady": 0.01 if runtime == "cpu" else 0.002,
-        "new_shape": 5.0 if runtime in ("rocm", "zluda") else OPS[op].planning_seconds or 0,
+        "new_shape": 5.0 if runtime in _ON_MIOPEN else OPS[op].planning_seconds or 0,
         "peak": 256 << 20,
     }
 
@@ -62,26 +68,45 @@ def ruinous(
     return losers
 
 
-def _suspect_call(worker: TorchWorker, device: Device, key: Key, replies: list[CaseReply]) -> Call | None:
+class _Suspect(NamedTuple):
+    call: Call
+    floors: Mapping[Measure, float]
+
+
+def _race(
+    worker: TorchWorker, device: Device, call: Call, routes: tuple[str, ...], rounds: int, new_shapes: int
+) -> RaceReply:
+    """MIOpen stores each search on disk, so the shapes of an earlier probe would not be new to it."""
+    skipped = random.Random().randrange(_SHAPES_TO_DRAW_FROM) if device.runtime in _ON_MIOPEN else 0
+    return worker.run(Race(call, routes, rounds, new_shapes, shapes_skipped=skipped), worker.timeout * 4)
+
+
+def _suspect(worker: TorchWorker, device: Device, key: Key, replies: list[CaseReply]) -> _Suspect | None:
     op, dtype, route = key
     floors = _floors(op, device.runtime)
     pairs = zip(cases_for(op, dtype, device.id or "cpu", device.name).values(), replies, strict=False)
     own = [(call, reply) for call, reply in pairs if reply.status == "ok" and reply.taken == route]
-    if own and (
+    if not own:
+        return None
+    small, first_reply = own[0]
+    if (
         min(reply.seconds for _, reply in own) > floors["steady"]
         or min(reply.first_seconds for _, reply in own) > floors["new_shape"]
     ):
-        return own[0][0]
-    large = (
-        family_of(op).timed_case(op, dtype)
-        if device.runtime != "cpu" and own and replies[0] is own[0][1]
-        else None
-    )
-    if large is None:
+        return _Suspect(small, floors)
+    large = family_of(op).timed_case(op, dtype)
+    if large is None or device.runtime == "cpu" or replies[0] is not first_reply:
         return None
-    large = replace(large, device=device.id or "cpu")
-    alone = worker.run(Race(large, (), rounds=2)).times.get(route)
-    return large if alone and any(min(alone.readings(each)) > floors[each] for each in floors) else None
+    large, searches = replace(large, device=device.id or "cpu"), device.runtime in _ON_MIOPEN
+    alone = _race(worker, device, large, (), 2, int(searches)).times.get(route)
+    if alone is None:
+        return None
+    if searches and min(alone.readings("new_shape")) > _SEARCH_SECONDS:
+        # Compiling costs the same at any size, but a search runs each kernel, so it grows with the tensor.
+        compiling = _race(worker, device, small, (), 0, 1).times.get(route, Timing()).readings("new_shape")
+        floors["new_shape"] = min(floors["new_shape"], min(compiling) + _SEARCH_SECONDS)
+    is_suspect = any(min(alone.readings(each)) > floors[each] for each in floors)
+    return _Suspect(large, floors) if is_suspect else None
 
 
 def _joined(one: Timing, other: Timing) -> Timing:
@@ -89,14 +114,14 @@ def _joined(one: Timing, other: Timing) -> Timing:
 
 
 def _losers(
-    worker: TorchWorker, call: Call, routes: tuple[str, ...], floors: Mapping[Measure, float]
+    worker: TorchWorker, device: Device, suspect: _Suspect, routes: tuple[str, ...]
 ) -> dict[str, tuple[str, Reading]]:
     """A race is calm if the verdict stands even against the winner's worst reading. Others are repeated."""
-    race = Race(call, routes, _ROUNDS, _NEW_SHAPES)
+    call, floors = suspect
     records: dict[str, Timing] = {}
     calm = 0
     for _ in range(_MOST_RACES):
-        reply = worker.run(race, worker.timeout * 4)
+        reply = _race(worker, device, call, routes, _ROUNDS, _NEW_SHAPES)
         times, taken = reply.times, reply.taken
         if not times:
             return {}
@@ -120,13 +145,13 @@ def find(
         op, dtype, _ = key
         if result.status != "ok" or key in slow or not is_timed(op):
             continue
-        call = _suspect_call(worker, device, key, replies.get(key, []))
-        if call is None:
+        suspect = _suspect(worker, device, key, replies.get(key, []))
+        if suspect is None:
             continue
         routes = tuple(
             each.route for other, each in results.items() if other[:2] == key[:2] and each.status == "ok"
         )
-        for route, (words, reading) in _losers(worker, call, routes, _floors(op, device.runtime)).items():
+        for route, (words, reading) in _losers(worker, device, suspect, routes).items():
             slow[op, dtype, route] = replace(
                 results[op, dtype, route], status="slow", detail=words, reading=reading
             )

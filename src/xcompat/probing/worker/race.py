@@ -101,7 +101,7 @@ def _race(task: Race) -> RaceReply:
         times[route] = replace(so_far, steady=(*so_far.steady, steady), host=(*so_far.host, host))
     for _ in range(task.new_shapes):
         del track
-        track = _Track(family_of(call.op).grown(call, next(_unseen)), lanes)
+        track = _Track(family_of(call.op).grown(call, task.shapes_skipped + next(_unseen)), lanes)
         for route in [each for each in track.in_order(contenders, ()) if each in contenders]:
             times[route] = replace(times[route], new_shape=(*times[route].new_shape, track.time(route)[0]))
     return RaceReply(taken=taken, current=next(iter(entrants), None), times=times)
