@@ -23,6 +23,7 @@ _KINDS: tuple[tuple[Failure, str], ...] = (
         r"|miopenStatus|MIOpen error|no suitable algorithm|mha_graph|(CU|HIP|ROC)BLAS_STATUS_|cuFFT error"
         r"|could not (create|execute|construct) a (primitive|descriptor)|no kernel found to launch"
         r"|(CUDA|HIP) error: (invalid (configuration )?argument|operation not supported)"
+        r"|invalid device function|no kernel image|named symbol not found"
         r"|canUse32BitIndexMath|32.bit index|less than INT_MAX|is not correctly aligned",
     ),
     (

@@ -10,11 +10,16 @@ from support.standins import Machine
 from xcompat.detection.vendor import DECLARATIONS, HIP_LAYOUTS, PROPERTIES_BYTES
 
 pytestmark = pytest.mark.rig
-HEADERS = [("debian", 5, "hipGetDeviceProperties"), ("later", 6, "hipGetDevicePropertiesR0600")]
+HEADERS = [
+    ("hip/debian", 5, "hipGetDeviceProperties"),
+    ("hip/later", 6, "hipGetDevicePropertiesR0600"),
+    ("rocm/root", 7, "hipGetDevicePropertiesR0600"),
+]
 
 
 def header_options(source):
-    return "-D__HIP_PLATFORM_AMD__", "-isystem", str(rigs.folder("hip") / source / "usr/include")
+    rig, folder = source.split("/")
+    return "-D__HIP_PLATFORM_AMD__", "-isystem", str(rigs.folder(rig) / folder / "usr/include")
 
 
 def layout_checks(struct, function):
@@ -42,7 +47,7 @@ def test_declarations_and_offsets_match_the_header(compiler, source, major, func
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("source", "major", "function"), HEADERS)
+@pytest.mark.parametrize(("source", "major", "function"), HEADERS[:2])  # The real HIP 7 lists a card itself.
 def test_a_standin_that_fills_amds_own_struct_is_read_right(machine, source, major, function):
     name = f"amdhip64_{major}.dll" if machine.windows else f"libamdhip64.so.{major}"
     machine.install(f"hip{major}", machine.search / name, "-DREAL_HEADER", *header_options(source))

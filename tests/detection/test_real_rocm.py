@@ -50,6 +50,7 @@ def test_a_supported_card_is_listed_once_with_no_finding(radeon, architecture, v
 
     blind = classify(found.facts, TorchView(found.torch))
     assert [(each.id, each.problem[:13]) for each in blind.findings] == [("gpu-not-used", "HIP lists the")]
+    assert classify(found.facts, TorchView(found.torch, asked_for_gpus=False)).findings == ()
 
 
 def test_a_card_that_rocblas_aborts_on_is_found_and_the_override_mends_it(radeon):

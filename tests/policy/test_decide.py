@@ -220,12 +220,19 @@ def test_a_guard_follows_the_version_then_the_witness_then_the_user(
 
 
 def test_only_a_safe_witness_is_called_and_only_on_a_newer_torch():
-    assert [deserves_a_look(QUIRK, version) for version in ("2.11.0", "2.12.0", "2.14.0")] == [
+    assert [deserves_a_look(QUIRK, version, NVIDIA) for version in ("2.11.0", "2.12.0", "2.14.0")] == [
         False,
         True,
         False,
     ]
-    assert not deserves_a_look(QUIRK._replace(unsafe=True), "2.12.0")
+    assert not deserves_a_look(QUIRK._replace(unsafe=True), "2.12.0", NVIDIA)
+
+
+@pytest.mark.parametrize("runtime", ["rocm", "zluda"])
+def test_an_amd_card_is_spared_the_witnesses_that_are_known_only_from_nvidias(runtime):
+    radeon = replace(NVIDIA, runtime=runtime)
+    assert not deserves_a_look(QUIRK._replace(runtimes=("cuda", runtime)), "2.12.0", radeon)
+    assert deserves_a_look(QUIRK._replace(runtimes=(runtime,)), "2.12.0", radeon)
 
 
 def test_the_census_explains_a_fault_and_is_silent_without_one():

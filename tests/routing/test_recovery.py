@@ -23,6 +23,9 @@ WEIGHT = randn(4, 4, 3, 3)
         "no valid convolution algorithms available in CuDNN",
         "cuDNN error: CUDNN_STATUS_NOT_SUPPORTED.",
         "miopenStatusUnknownError",
+        "HIP error: invalid device function",
+        "CUDA error: no kernel image is available for execution on the device",
+        "CUDA error: named symbol not found",
     ],
 )
 def test_a_refused_call_takes_the_next_route_warns_once_and_is_remembered(message):

@@ -57,6 +57,7 @@ class TorchView:
     build: TorchBuild
     devices: tuple[Device, ...] = ()
     libraries: tuple[Library, ...] = ()
+    asked_for_gpus: bool = True
 
 
 @dataclass(frozen=True)

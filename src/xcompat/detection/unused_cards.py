@@ -43,6 +43,8 @@ def unused_card(machine: Environment, facts: Facts) -> Iterator[Finding]:
     build = machine.torch
     if machine.runtime != "cpu" or not build or not (build.cuda or build.hip):
         return
+    if machine.view and not machine.view.asked_for_gpus:
+        return
     is_hip = bool(build.hip)
     if any(value in _NO_CARD_WANTED for value in _choices(facts, is_hip).values()):
         return

@@ -9,4 +9,5 @@ _ROOM_FOR_A_LIBRARY = 512 << 20
 def card_is_full(device: torch.device, needed: int = 0) -> bool:
     free, total = torch.cuda.mem_get_info(device)
     share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)(device)
-    return bool(min(free, share * total - torch.cuda.memory_reserved(device)) < _ROOM_FOR_A_LIBRARY + needed)
+    room = min(_ROOM_FOR_A_LIBRARY, total // 8)  # Integrated graphics may report only 512 MiB in all.
+    return bool(min(free, share * total - torch.cuda.memory_reserved(device)) < room + needed)

@@ -188,6 +188,13 @@ def cudnn_takes(tensor: Tensor) -> bool:
     return bool(_TORCH.cudnn_is_acceptable(tensor))
 
 
+def wrap_rnn_packing(around: Callable[[Kernel], Kernel]) -> Callable[[], object]:
+    """Wrap what RNN modules call to pack their weights for cuDNN. Returns the undoing."""
+    original = _TORCH._cudnn_rnn_flatten_weight
+    _TORCH._cudnn_rnn_flatten_weight = around(original)
+    return lambda: setattr(_TORCH, "_cudnn_rnn_flatten_weight", original)
+
+
 def onednn_supports(dtype: torch.dtype) -> bool:
     name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
     check = f"mkldnn::_is_mkldnn_{name}_supported"

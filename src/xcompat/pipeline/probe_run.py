@@ -172,7 +172,7 @@ class ProbeRun:
         witnesses = []
         for device, twins in session.models():
             for quirk in QUIRKS:
-                if concerns(quirk, device) and (self._full or deserves_a_look(quirk, version)):
+                if concerns(quirk, device) and (self._full or deserves_a_look(quirk, version, device)):
                     self._progress.step(f"Testing whether {quirk.problem}")
                     witness = _witness(session.worker, device, quirk, report.final_results)
                     witnesses += [replace(witness, device=each.id or "cpu") for each in (device, *twins)]

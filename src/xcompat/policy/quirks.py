@@ -23,6 +23,9 @@ def is_expected(quirk: Quirk, torch_version: str) -> bool:
     return release(quirk.since) <= release(torch_version) and not fixed
 
 
-def deserves_a_look(quirk: Quirk, torch_version: str) -> bool:
+def deserves_a_look(quirk: Quirk, torch_version: str, device: Device) -> bool:
+    """A witness that is harmless on NVIDIA's kernels may hang AMD's, which resets the display."""
+    if device.runtime in ("rocm", "zluda") and "cuda" in quirk.runtimes:
+        return False
     newer = release(torch_version) > release(quirk.last_seen)
     return newer and not quirk.unsafe and is_expected(quirk, torch_version)

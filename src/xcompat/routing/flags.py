@@ -14,11 +14,13 @@ class Flags:
         self._library = LIBRARY_ROUTES[policy.runtime]
         self._switch = library_flag(policy.runtime)
         most_used = next(op.name for op in OPS.values() if not op.variant)
-        self._library_is_sound = self._wanted.get(self._switch, True) and any(
+        library_is_sound = self._wanted.get(self._switch, True) and any(
             self._library in routes.get(f"{most_used} float32", ()) for routes in policy.verified.values()
         )
-        if policy.keep_library_on and self._library_is_sound:
+        if policy.keep_library_on and library_is_sound:
             self._held[self._switch] = True
+        # Apps switch MIOpen off for its searches at sizes far beyond the probe's. ZLUDA's cuDNN is MIOpen too.
+        self._may_hint = library_is_sound and policy.runtime not in ("rocm", "zluda")
         self.are_held = any(name.startswith(("cudnn.", "onednn.")) for name in self._held)
         """Whether a flag of the convolution library must be put back before any call."""
         self._before: dict[str, bool] = {}
@@ -37,8 +39,8 @@ class Flags:
     def hold(self) -> bool:
         """Put back the flags that a repair or a setting needs; True if the app had changed one."""
         changed = [self._set(name, value) for name, value in self._held.items()]
-        if self._library_is_sound and not private.get_flag(self._switch):
-            self._library_is_sound = False  # Say it once.
+        if self._may_hint and not private.get_flag(self._switch):
+            self._may_hint = False  # Say it once.
             say(
                 f"The app has switched {LIBRARY_WORDS[self._library]} off, but its convolutions work here. To switch "
                 "it back on, put 'keep_library_on = yes' under [options] in xcompat.ini."

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from xcompat import failures
+from xcompat.ops.launches import raise_pending_error
 from xcompat.ops.memory import card_is_full
 from xcompat.ops.operation import Operation
 from xcompat.ops.route import tensors_in
@@ -50,8 +51,11 @@ def _lacks_memory(error: RuntimeError, args: Any) -> bool:
 
 def _tried(action: Callable[[], Any], args: Any) -> Any:
     device = args[0].device
+    raise_pending_error(args[0])  # An earlier op's failure must not pass for this one's, and be retried away.
     try:
-        return action()
+        result = action()
+        raise_pending_error(args[0])
+        return result
     except RuntimeError as error:
         if not may_retry(error, device):
             raise

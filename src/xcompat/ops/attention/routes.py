@@ -85,6 +85,8 @@ class _Efficient(_Fused):
     def limits(self, args: Attention) -> Iterator[str]:
         if args.query.dtype == torch.float64 or not args.query.is_cuda:
             yield "it takes no float64, and needs a GPU"
+        if torch.version.hip and not 256 >= args.query.shape[-1] == args.value.shape[-1]:
+            yield "not every AOTriton takes a head over 256, or a value with another head size"
 
 
 class _InChunks(Route):

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from xcompat.ops import LIBRARY, private
-from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Values
+from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Router, Values
 from xcompat.ops.rnn import kernels
 from xcompat.ops.rnn.kernels import Stack
+from xcompat.ops.rnn.loading import protect_packing
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Route, Run, map_tensors, tensors_in
+
+_given_up: set[torch.device] = set()
+"""Where torch has said that it runs no more RNNs on MIOpen in this process."""
 
 
 def _is_packed(args: Values) -> bool:
@@ -91,6 +95,22 @@ class Recurrent(Operation[Values]):
     def key(self, *args: Any, **kwargs: Any) -> Hashable:
         return super().key(*args, **kwargs), self.autocast_dtype()
 
+    def intercept(self, router: Router, fast: bool) -> Iterator[Callable[[], object]]:
+        yield from super().intercept(router, fast)
+        if self.function == self.functions[0]:
+            yield protect_packing(lambda device, dtype: self.library in router.avoided(device, "rnn", dtype))
+
+    def enter(self, args: Values) -> Any:
+        """A newer torch answers a failure of MIOpen with a warning and its own kernels."""
+        if not torch.version.hip:
+            return super().enter(args)
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            output = super().enter(args)
+        if any("MIOpen RNN failed" in str(each.message) for each in said):
+            _given_up.add(args[0].device)
+        return output
+
     def is_valid(self, args: Values) -> bool:
         stack = _stack(args)
         tensors = self.autocast(
@@ -108,7 +128,7 @@ class Recurrent(Operation[Values]):
         else:
             plain_lstm = self.function == "aten::lstm.input" and state[0].shape == state[1].shape
             usable = plain_lstm and private.get_flag("onednn.enabled") and private.onednn_supports(dtype)
-        return self.library if usable else "native"
+        return self.library if usable and args[0].device not in _given_up else "native"
 
 
 OPERATIONS = (Recurrent,)

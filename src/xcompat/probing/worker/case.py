@@ -13,6 +13,7 @@ import torch
 from xcompat import failures
 from xcompat.calls import Call
 from xcompat.ops import private, routes_of
+from xcompat.ops.launches import raise_pending_error
 from xcompat.probing.tasks import AS_THE_APP, Case, CaseReply
 from xcompat.probing.worker.prepared_call import PreparedCall, Unavailable
 from xcompat.probing.worker.verdicts import allowance, difference, verdict_on
@@ -85,6 +86,9 @@ def _examine(prepared: PreparedCall, task: Case) -> CaseReply:
             outputs.append(prepared.run(route, args, taken))
             prepared.synchronize()
             seconds.append(time.perf_counter() - started)
+            raise_pending_error(args[0])
+        if route == taken != (now := prepared.operation.taken(args)):
+            return CaseReply("unsupported", "torch gave it up after a failure", taken=now)
     return replace(_judge(prepared, outputs), taken=taken, first_seconds=seconds[0], seconds=seconds[-1])
 
 

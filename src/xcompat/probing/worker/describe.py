@@ -28,9 +28,15 @@ def _gpu(index: int) -> Device:
     )
 
 
+def _gpus() -> tuple[Device, ...]:
+    if not torch.cuda.is_available():
+        return ()
+    torch.cuda.init()  # Until then torch counts with amdsmi or NVML, which may list cards that it cannot use.
+    return tuple(map(_gpu, range(torch.cuda.device_count())))
+
+
 def run(task: Describe) -> Description:
-    has_gpus = task.with_gpus and torch.cuda.is_available()
-    gpus = tuple(map(_gpu, range(torch.cuda.device_count()))) if has_gpus else ()
+    gpus = _gpus() if task.with_gpus else ()
     devices = gpus or (
         Device(platform.processor() or "CPU", "cpu", "cpu", platform.machine(), source=_SOURCE),
     )
@@ -41,6 +47,6 @@ def run(task: Describe) -> Description:
     build = TorchBuild(
         str(torch.__version__), torch.version.cuda, torch.version.hip, folder, architectures, _SOURCE
     )
-    view = TorchView(build, devices, loaded_libraries())
+    view = TorchView(build, devices, loaded_libraries(), task.with_gpus)
     packages = {op.package for op in OPS.values() if op.package}
     return Description(view=view, packages=tuple(filter(importlib.util.find_spec, packages)))

@@ -19,4 +19,5 @@ def serve(channel: Channel) -> None:
     for task in ("describe", "start", "case", "race"):
         importlib.import_module(f"xcompat.probing.worker.{task}")
     channel.tell(Hello(loaded_libraries()))
-    serve_tasks(channel, may_fork=not torch.cuda.is_initialized())
+    # A ROCm build may start HIP or its profiler's threads at import, and a forked child cannot use those.
+    serve_tasks(channel, may_fork=not (torch.cuda.is_initialized() or torch.version.hip))
