@@ -56,7 +56,7 @@ def test_an_abort_costs_only_its_own_descriptor(machine):
     census = census_of(machine, "cudnn")
     assert {11, 12} <= having("crash", census)
     assert {10, 13, 17, "Convolution", "RNN"} <= having("ok", census)
-    assert census[12]["needed_by"] == ["conv_transpose", "conv_backward_data"]
+    assert sorted(census[12]["needed_by"]) == ["conv_backward_data", "conv_transpose"]
     assert ("aborted (0xC0000409)" if machine.windows else "aborted (SIGABRT)") in census[12]["detail"]
 
 

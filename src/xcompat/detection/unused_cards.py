@@ -1,7 +1,5 @@
 """Findings for a GPU build of torch that computes on the CPU, although the machine has a card. Pure."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Moving an RNN module to the GPU has cuDNN pack its weights, before any call reaches a route."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any

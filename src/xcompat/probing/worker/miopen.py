@@ -1,7 +1,5 @@
 """Ask the real MIOpen whether it has a solver for a plain convolution. Nothing is compiled or launched."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from typing import Any
