@@ -82,4 +82,4 @@ def test_the_library_needs_neither_torch_nor_typer():
 
 def test_finding_nothing_still_gives_a_next_step():
     text = run(stdin=b"Segmentation fault\n").stdout.decode()
-    assert "xcompat probe --app" in text and "xcompat run" in text
+    assert "xcompat probe --app" in text and "xcompat check" in text

@@ -63,6 +63,9 @@ def is_a_refusal(signature):
 def test_every_signature_can_be_reached():
     examples = {each.id: " x ".join(literals(each.phrases[0])) for each in KNOWN.symptoms + KNOWN.clues}
     examples |= {"zluda": "[ZLUDA]", "rocm": "torch 2.7.0+rocm6.3", "amd": "Radeon"}
+    examples |= {"comfyui": "ComfyUI", "build-fits": "torch 2.8.0+cu128 on a GeForce RTX 5080"}
+    examples |= {"quantized-product": "torch._int_mm(a, b)", "aimdo-suspected": "comfy_aimdo/control.py"}
+    examples |= {"huge-allocation": "Tried to allocate 45.64 GiB"}
     for signature in KNOWN.signatures:
         symptom = max(signature.symptoms, key=signature.symptoms.get)
         assert signature.id in ids("\n".join(examples[name] for name in [*signature.needs, symptom]))
@@ -91,3 +94,13 @@ def test_a_vague_phrase_is_refused():
 def test_the_troubleshooting_page_is_current():
     page = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
     assert page.read_text(encoding="utf-8") == manual.page(), f"Run: python -m {manual.__name__} {page}"
+
+
+def test_the_index_links_every_entry_once_under_its_vendor():
+    index, _, entries = manual.page().partition("\n## Errors\n")
+    assert sorted(re.findall(r"^- \[(.*)\]\(#", index, re.M)) == sorted(
+        re.findall("^### (.*)", entries, re.M)
+    )
+    order = ["**NVIDIA", "driver is too old", "**AMD with ROCm", "MIOpen cannot compile", "**AMD with ZLUDA"]
+    order += ["topk crashes", "**Any card", "page file"]
+    assert sorted(order, key=index.index) == order

@@ -52,13 +52,9 @@ def print_explanation(console: Console, explanation: Explanation) -> None:
         console.print()
         _line(console, "These warnings did not cause it:")
         print_diagnoses(console, explanation.set_aside, explanation.protected)
-    if not explanation.diagnoses:
+    if explanation.next_steps:
         console.print()
-        _line(
-            console, "A bare segmentation fault or access violation, a hang or a wrong image names no cause."
-        )
-        _line(console, "To test the app's GPU stack: `xcompat probe --app FOLDER`.")
-        _line(console, "To find the call that crashes, start the app with `xcompat run -- COMMAND`.")
+        _line(console, "\n".join(explanation.next_steps))
 
 
 def _print_in_full(console: Console, diagnosis: Diagnosis, protected: bool) -> None:
@@ -72,7 +68,7 @@ def _print_in_full(console: Console, diagnosis: Diagnosis, protected: bool) -> N
     _line(console, f"  Fix: {diagnosis.fix}")
     if protected:
         if diagnosis.handled and diagnosis.severity == "fatal":
-            _line(console, f"  {GOT_PAST} `xcompat report --app FOLDER` helps to report it.")
+            _line(console, f"  {GOT_PAST} `xcompat report --app {diagnosis.app}` helps to report it.")
     elif diagnosis.handled:
         _line(console, "  xcompat.configure() handles this, and so does `xcompat run -- COMMAND`.")
     elif diagnosis.run_helps:

@@ -1,60 +1,135 @@
 """A signature's fix, as something to type on the log's system and in its app."""
 
 import re
+import shlex
 import sys
+from pathlib import PureWindowsPath
 
 from xcompat import fixes
 from xcompat.detection import gpus
 from xcompat.diagnosis.context import Context
-from xcompat.diagnosis.knowledge import Signature
+from xcompat.diagnosis.knowledge import Package, Signature, knowledge
+from xcompat.text import listing, printable
 
 _SLOT = re.compile(r"\{(\w+)(?: (\w+)=([^}]+))?\}")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])(?=[^`]*(?:`[^`]*`[^`]*)*$)")
+_ASSIGNMENT = r'`(?:set|export) "?(\w+=[^`"]*)"?`'
+_ADDED_FLAG = re.compile(r"\b[Aa]dd `(--[\w-]+)`(?!, or)")
 _UNKNOWN_BUILD = "BUILD"
+_INDEX = "https://download.pytorch.org/whl/"
+_AMD_BUILDS = "https://github.com/ROCm/TheRock/blob/main/RELEASES.md"
+_INSTALL_TORCH = "`{pip} install --force-reinstall torch torchvision torchaudio --index-url {torch_index}`"
 _SYSTEM_WORDS = {
     "windows": {
         "library_path": "PATH",
         "clear_library_path": "run `set PATH=%PATH:NVIDIA GPU Computing Toolkit=hidden%`",
         "cache": r"C:\miopen-cache",
+        "triton": "triton-windows",
     },
     "linux": {
         "library_path": "LD_LIBRARY_PATH",
         "clear_library_path": "run `unset LD_LIBRARY_PATH`",
         "cache": "/tmp/miopen-cache",
+        "triton": "triton",
     },
 }
 
 
-def fix_for(signature: Signature, context: Context, protected: bool = False) -> str:
-    """`protected` says that the app failed under `xcompat run`, which is then no remedy."""
-    is_windows = context.os == "windows" if context.os else sys.platform == "win32"
-    os = "windows" if is_windows else "linux"
-    words = _words(context, os)
+def fix_for(
+    signature: Signature,
+    context: Context,
+    protected: bool = False,
+    clues: frozenset[str] = frozenset(),
+    package: Package | None = None,
+) -> str:
+    """`protected` says that `xcompat run` is no remedy, as when the app failed under it."""
+    os = _system(context)
+    words = _words(context, package or knowledge().packages[-1])
 
     def fill(slot: re.Match[str]) -> str:
         if slot[1] == "set":
             return fixes.set_commands({slot[2]: words.get(slot[3], slot[3])}, os)
         return _SLOT.sub(fill, words[slot[1]])
 
-    steps = [step for step in signature.fix if not (protected and "{run}" in step)]
-    parts = [_SLOT.sub(fill, step) for step in steps]
-    if signature.shared_fix:
-        version = _override_version(context.architecture)
-        parts.insert(0, fixes.fix(signature.id, os, architecture=context.architecture, version=version))
-    if any("{torch_index}" in step for step in steps) and _gpu_build(context) == _UNKNOWN_BUILD:
-        parts.append(f"For {_UNKNOWN_BUILD} put your build's name, such as cu124 or rocm6.2.")
-    return " ".join(filter(None, parts)) or "No other is known."
+    other = next((steps for clue, steps in signature.instead.items() if clue in clues), None)
+    parts = [_SLOT.sub(fill, step) for step in other or signature.fix if not (protected and "{run}" in step)]
+    if signature.shared_fix and not other:
+        gpu = context.architecture or context.card
+        wheel = None
+        if build := _card_build(context):  # Not the log's own build, which is the one that failed.
+            command = _INSTALL_TORCH.replace("{torch_index}", _INDEX + build)
+            wheel = f"the {build} build, with {_SLOT.sub(fill, command)}"
+        parts.insert(
+            0, fixes.fix(signature.id, os, architecture=gpu, version=_override_version(gpu), wheel=wheel)
+        )
+    text = " ".join(
+        _unless_done(sentence, context) for part in parts for sentence in _SENTENCE_END.split(part)
+    )
+    if f"/{_UNKNOWN_BUILD}" in text:
+        text += f" For {_UNKNOWN_BUILD} put your build's name, such as cu124 or rocm6.2."
+    return text.replace("--app FOLDER", f"--app {app_argument(context)}") or "No other is known."
 
 
-def _words(context: Context, os: str) -> dict[str, str]:
-    app = context.app
-    portable = context.portable and os == "windows"
-    python = r"python_embeded\python.exe" if portable else "python"
-    command = rf"{python} -s ComfyUI\main.py" if portable else app.command[os]
+def app_argument(context: Context) -> str:
+    """What to give `--app`. A Python that lies outside the app's folder would not be found from there."""
+    folder, python = context.location.folder, context.location.python
+    if python and not (folder and (python.startswith(folder) or context.portable)):
+        return _quoted(python, context)
+    return _quoted(folder, context) if folder else "FOLDER"
+
+
+def started_with(command: str, context: Context) -> str:
+    """How to start the app under `xcompat run` or `xcompat check`."""
+    folder, words = context.location.folder, context.app.command[_system(context)]
+    if context.portable and _system(context) == "windows":
+        folder, words = (
+            folder and str(PureWindowsPath(folder).parent),
+            r"python_embeded\python.exe -s ComfyUI\main.py",
+        )
+    return f"`xcompat {command} -- {words}`" + (f" in the folder {printable(folder)}" if folder else "")
+
+
+def _system(context: Context) -> str:
+    is_windows = context.os == "windows" if context.os else sys.platform == "win32"
+    return "windows" if is_windows else "linux"
+
+
+def _quoted(path: str, context: Context) -> str:
+    if _system(context) == "linux" and "\\" not in path:
+        return printable(shlex.quote(path))
+    return printable(path if re.fullmatch(r"[\w.:\\/-]+", path) else f'"{path}"')
+
+
+def _unless_done(sentence: str, context: Context) -> str:
+    """Without the variables and flags that the log shows to be in force."""
+    commands = {match[1]: match[0] for match in re.finditer(_ASSIGNMENT, sentence)}
+    settings = list(commands) or _ADDED_FLAG.findall(sentence)
+    left = [setting for setting in settings if not context.shows(setting)]
+    if left == settings:
+        return sentence
+    if not left:
+        names = [setting.partition("=")[0].lstrip("-") for setting in settings]
+        return f"The log shows that you have already tried {listing(names)}."
+    return sentence.replace(listing(list(commands.values())), listing([commands[name] for name in left]))
+
+
+def _words(context: Context, package: Package) -> dict[str, str]:
+    app, os = context.app, _system(context)
+    python = r"python_embeded\python.exe" if context.portable and os == "windows" else "python"
+    if context.location.python:
+        python = _quoted(context.location.python, context)
+    comfyui = next(each for each in knowledge().apps if each.id == "comfyui")
+    is_amds_own = context.vendor == "rocm" and os == "windows"
     return _SYSTEM_WORDS[os] | {
         "pip": f"{python} -m pip",
-        "run": f"`xcompat run -- {command}`",
-        "torch_index": f"https://download.pytorch.org/whl/{_gpu_build(context)}",
+        "run": started_with("run", context),
+        "check": started_with("check", context),
+        "torch_index": _INDEX + _gpu_build(context),
+        "install_torch": f"follow {_AMD_BUILDS}" if is_amds_own else _INSTALL_TORCH,
+        "install_package": package.install,
+        "without_package": package.without,
         "arguments": app.arguments.get(os, ""),
+        "comfy_arguments": comfyui.arguments[os],
         "attention": app.attention,
         "no_xformers": app.no_xformers,
         "low_memory": app.low_memory,
@@ -62,10 +137,16 @@ def _words(context: Context, os: str) -> dict[str, str]:
     }
 
 
+def _card_build(context: Context) -> str | None:
+    """For an NVIDIA card. A CUDA 12 build runs on more drivers than the newest."""
+    wheel = gpus.cuda_wheel(context.architecture or context.card, 12)
+    return wheel.id if wheel and context.vendor == "nvidia" else None
+
+
 def _gpu_build(context: Context) -> str:
     if context.build and context.build != "cpu":
         return context.build
-    return "cu118" if context.vendor == "zluda" else _UNKNOWN_BUILD
+    return "cu118" if context.vendor == "zluda" else _card_build(context) or _UNKNOWN_BUILD
 
 
 def _override_version(architecture: str | None) -> str | None:

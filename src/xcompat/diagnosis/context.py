@@ -1,11 +1,13 @@
 """The machine and the app that a log came from, as far as the log or the caller tells."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xcompat.detection import gpus
 from xcompat.detection.model import Environment
+from xcompat.diagnosis import cards
 from xcompat.diagnosis.knowledge import App, Vendor, knowledge
+from xcompat.diagnosis.locations import Location, read_location
 from xcompat.diagnosis.normalising import Page
 
 # These search lower-case text without white space, which is the same wherever a console wrapped it.
@@ -33,8 +35,10 @@ _TORCH = (
 )
 _GFX = r"(gfx(?:1[0-2]\d\d|9\d[\dac]|80\d))"
 _ARCHITECTURES = (f"gpuarch:{_GFX}", f"(?:usingagent|amdarch:|lazy_){_GFX}", _GFX, r"capability(sm_\d{2,3})")
-# A card's name, a list of several agents, or the graphics of a desktop Ryzen, which nobody computes on.
-_CARD = r"rx\d{3,4}|agents=\[[^\]]{1,40},|gfx1036"
+_CARD = r"rx\d{3,4}|agents=\[[^\]]{1,40},"  # A card's name, or a list of several agents.
+_DESKTOP_GRAPHICS = "gfx1036"  # Of a Ryzen. Few compute on it by choice.
+# torch's messages and our own advice name variables that nobody has set.
+_SUGGESTED = re.compile(r'(?:passing|enableitwith|setting|`set"?|`export)[a-z\d_]{1,50}=|`--|\[--')
 _RUNTIMES: dict[str, Vendor] = {"cuda": "nvidia", "rocm": "rocm", "zluda": "zluda"}
 
 
@@ -53,6 +57,16 @@ class Context:
     """ComfyUI's portable package, whose Python is not on PATH."""
     has_card: bool = False
     """Whether there seems to be a discrete AMD card."""
+    card: str | None = None
+    """The architecture of a card that the log names, which need not be the one in use."""
+    location: Location = field(default_factory=Location)
+    text: str = field(default="", repr=False)
+    """The log in lower case, without white space and without the settings that it merely suggests."""
+
+    def shows(self, setting: str) -> bool:
+        """Whether `NAME=VALUE` or `--flag` is in force."""
+        pattern = re.escape(setting.lower()).replace("=", "['\"]?[=:]['\"]?")
+        return re.search(pattern, self.text) is not None
 
     @property
     def clues(self) -> frozenset[str]:
@@ -61,18 +75,33 @@ class Context:
             found.add("amd")
         if self.torch:
             found.add("torch-2.5.0" if self.torch == "2.5.0" else "other-torch")
-        if self.architecture and self.architecture.startswith("gfx"):
-            if not gpus.amd(self.architecture).override:
-                found.add("no-relative")
-            if not gpus.amd(self.architecture).integrated:
-                found.add("discrete-gpu")
-            elif self.has_card:  # A laptop or a Strix Halo may have nothing else to use.
-                found.add("igpu")
+        if self.app.id == "comfyui":
+            found.add("comfyui")
+        if re.search(r"triedtoallocate(?:[89]|\d{2,4})\.\d\dgib", self.text):
+            found.add("huge-allocation")
+        gpu = self.architecture or self.card or ""
+        if gpu.startswith("gfx") and not gpus.amd(gpu).override:
+            found.add("no-relative")
+        if any(
+            w.id == self.build and gpus.has_kernels(gpu, w.architectures) for w in gpus.table().cuda_wheels
+        ):
+            found.add("build-fits")
+        if gpu.startswith("gfx10"):
+            found.add("no-hipblaslt")
+        if not gpus.amd(gpu).integrated:
+            found |= {
+                "one-gpu-named",
+                "discrete-gpu" if (self.architecture or "").startswith("gfx") else None,
+            }
+        elif self.has_card:
+            found.add("igpu")
+        else:  # A laptop or a Strix Halo may have nothing else to use.
+            found |= {"one-gpu-named", "igpu" if gpu == _DESKTOP_GRAPHICS else "only-gpu"}
         return frozenset(filter(None, found))
 
 
-def read_context(page: Page, environment: Environment | None) -> Context:
-    """The log wins over `environment`, since it may come from another machine."""
+def read_context(page: Page, environment: Environment | None, location: Location | None = None) -> Context:
+    """The log wins over `environment`, since it may come from another machine. `location` wins over the log."""
     text = "".join("".join(page.lines).lower().split())
     vendor = next((name for name, pattern in _VENDORS if re.search(pattern, text)), None)
     os = next((name for name, pattern in _SYSTEMS if re.search(pattern, text)), None)
@@ -96,9 +125,22 @@ def read_context(page: Page, environment: Environment | None) -> Context:
         if environment.torch and not torch:
             torch, build = _torch_version(f"torch{environment.torch.version}")
     *apps, other = knowledge().apps
-    app = next((app for app in apps if any(re.search(marker, text) for marker in app.markers)), other)
-    os = os or ("windows" if vendor == "zluda" else None)
-    return Context(app, vendor, os, torch, build, architecture, "python_embeded" in text, has_card)
+    location = location or read_location("\n".join(page.excerpts))
+    named = (app for app in apps if (location.app or "").startswith(app.name))
+    marked = (app for app in apps if any(re.search(marker, text) for marker in app.markers))
+    return Context(
+        app=next(named, None) or next(marked, other),
+        vendor=vendor,
+        os=os or ("windows" if vendor == "zluda" else None),
+        torch=torch,
+        build=build,
+        architecture=architecture,
+        portable="python_embeded" in text + (location.python or ""),
+        has_card=has_card,
+        card=cards.architecture_of(text),
+        location=location,
+        text=_SUGGESTED.sub("", text),
+    )
 
 
 def _torch_version(text: str) -> tuple[str | None, str | None]:

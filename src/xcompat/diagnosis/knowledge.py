@@ -30,8 +30,16 @@ CONTEXT_CLUES = {
     "igpu": "HIP is using integrated graphics",
     "no-relative": "the GPU has no relative whose kernels it is known to run",
     "discrete-gpu": "HIP is using a discrete card",
+    "only-gpu": "the integrated graphics are the only GPU that the log names",
+    "one-gpu-named": "the log does not name two GPUs",
+    "no-hipblaslt": "the GPU is an RX 5000 or RX 6000",
+    "build-fits": "this build of torch has kernels for the card",
+    "comfyui": "the app is ComfyUI",
+    "huge-allocation": "one tensor needed 8 GiB or more",
+    "quantized-product": "the product is of int8 or fp8 numbers",
+    "aimdo-suspected": "ComfyUI's dynamic VRAM is in use",
 }
-"""Clues that context.py works out, where the others are phrases."""
+"""Clues that are worked out, where the others are phrases."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,25 @@ class Signature:
     clues: dict[str, int] = field(default_factory=dict)
     ops: tuple[str, ...] = ()
     """How the names of the probe's ops start, for those that this fault breaks."""
+    instead: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a clue under which the fix would be wrong, the steps that replace it."""
+    survivable: bool = False
+    """Apps often get past it, and then it is only a warning."""
+
+
+@dataclass(frozen=True)
+class Package:
+    """One with GPU code of its own. Any error that comes from inside it is a symptom."""
+
+    id: str
+    name: str
+    modules: tuple[str, ...]
+    load: str
+    """The symptom for an error while it is imported."""
+    call: str | None
+    """And for one while it runs, unless that is more often the app's mistake."""
+    install: str
+    without: str
 
 
 @dataclass(frozen=True)
@@ -96,6 +123,8 @@ class Knowledge:
     signatures: tuple[Signature, ...]
     apps: tuple[App, ...]
     """The first whose marker matches is the log's app. The last stands for any other."""
+    packages: tuple[Package, ...]
+    """The last stands for any other."""
 
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
@@ -106,14 +135,17 @@ class Knowledge:
         return CONTEXT_CLUES | {clue.id: clue.says for clue in self.clues}
 
     def _problems(self) -> Iterable[str]:
-        for table in (self.symptoms, self.clues, self.signatures, self.apps):
+        for table in (self.symptoms, self.clues, self.signatures, self.apps, self.packages):
             ids = [entry.id for entry in table]
             yield from (f"{id} stands twice" for id in set(ids) if ids.count(id) > 1)
         unused = {symptom.id for symptom in self.symptoms}
         known = unused | self.clue_words.keys()
+        for package in self.packages:
+            for name in {package.load, package.call or package.load} - unused:
+                yield f"{package.id} names the unknown {name}"
         for signature in self.signatures:
             unused -= signature.symptoms.keys()
-            for name in {*signature.symptoms, *signature.clues, *signature.needs} - known:
+            for name in {*signature.symptoms, *signature.clues, *signature.needs, *signature.instead} - known:
                 yield f"{signature.id} names the unknown {name}"
             if signature.shared_fix != (signature.id in fixes.entries()):
                 yield f"{signature.id} must have shared_fix exactly if fixes.json has its id"
@@ -145,4 +177,5 @@ def knowledge() -> Knowledge:
         _table(Clue, "clues"),
         _table(Signature, "signatures"),
         _table(App, "apps"),
+        _table(Package, "packages"),
     )

@@ -2,6 +2,7 @@
 
 import collections
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xcompat.diagnosis import phrases
@@ -11,9 +12,11 @@ from xcompat.diagnosis.normalising import Page
 # In folded characters. Python prints the stack before an error, and C++ and Rust after it.
 _STACK_BEFORE, _STACK_AFTER = 700, 1500
 _TRACEBACK = "tracebackmostrecentcalllast"
+_SIGNS_OF_LIFE = ("toseetheguigoto", "runningonlocalurl", "requestedtoload", "modelloadedin")
+_MERELY_QUOTED = re.compile("(?i)warning|unavailable_reason")
 _ERROR_LINE = re.compile(
-    r"^(?:Error:|Exception:|Killed$)|\b_?[A-Z]\w{1,60}(?:Error|Exception)(?::(?!:)|$)"
-    r"|Exception during processing|\d{3} Client Error|Cannot access gated repo"
+    r"^(?:Error:|Exception:|Killed$|No module named)|\b_?[A-Z]\w{1,60}(?:Error|Exception)(?::(?!:)|$)"
+    r"|\b(?:TritonMissing|Exception Message):|Exception during processing|\d{3} Client Error|Cannot access gated repo"
     r"|(?:CUDA|HIP)(?: error:)? out of memory|python[\w.]{0,9}: No module named"
 )
 
@@ -83,14 +86,30 @@ def _clues_around(folded: str, start: int, end: int) -> frozenset[str]:
     return frozenset(near | {min(frames)[1]} if frames else near)
 
 
-def last_other_error(page: Page, hits: list[Hit]) -> tuple[int, str] | None:
-    """The place and the words of the last error, unless that is a known symptom."""
+def error_lines(page: Page) -> Iterator[int]:
+    """From the last to the first."""
     for number in reversed(range(len(page.lines))):
         line = page.lines[number][:400]
-        if (error := _ERROR_LINE.search(line)) and "warning" not in line[: error.start()].lower():
-            start = page.start_of(number)
-            end = max(page.start_of(number + 1), start + 1)
-            if any(hit.start < end and start < hit.end for hit in hits):
-                return None
-            return start, page.quote(start, end)[0]
-    return None
+        if (error := _ERROR_LINE.search(line)) and not _MERELY_QUOTED.search(line[: error.start()]):
+            yield number
+
+
+def is_known(page: Page, line: int, hits: list[Hit]) -> bool:
+    start, end = page.start_of(line), page.start_of(line + 1)
+    return any(hit.start < end and start < hit.end for hit in hits)
+
+
+def last_other_error(page: Page, hits: list[Hit]) -> tuple[int, str] | None:
+    """The place and the words of the last error, unless that is a known symptom."""
+    number = next(error_lines(page), None)
+    if number is None or is_known(page, number, hits):
+        return None
+    return page.start_of(number), page.quote(page.start_of(number), page.start_of(number + 1))[0]
+
+
+def went_on_after(page: Page, hit: Hit) -> bool:
+    """Whether the app called it a warning, or finished its start or took a new job afterwards."""
+    line = page.lines[page.line_at(hit.start)][:200]
+    return bool(re.search(r"(?i)\bwarn(?:ing)?\b|UserWarning", line)) or any(
+        page.folded.find(sign, hit.end) >= 0 for sign in _SIGNS_OF_LIFE
+    )

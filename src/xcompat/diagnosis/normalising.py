@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 import html
 import itertools
 import re
@@ -14,7 +15,8 @@ _TERMINAL_CODE = re.compile(
     r"|(?:[←␛\ufffd]|\^\[|\\x1[bB]|\\u001[bB]|\\033|#033|\\e)\[[0-9;?]{0,32}[A-Za-z]|\[[0-9;]{1,24}m(?![s\]])"
 )
 _ESCAPE = re.compile(
-    r"(?P<path>\\[nrt][\w-]{1,40}\.(?:dll|pyd?|exe|rs|dat|cpp|cc|h)\b"
+    r'(?P<path>File "[A-Za-z]:\\(?!\\)[^"\n]{1,400}"|(?<=-packages)\\n'
+    r"|\\[nrt][\w-]{1,40}\.(?:dll|pyd?|exe|rs|dat|cpp|cc|h)\b"
     r"|\\(?:n(?:ative|n|vidia|odes)|r(?:ocblas|ocm\w*)|t(?:orch\w*|ransformers|riton))(?=[\\/]))"
     r"|\\\\n(?![a-z])|\\r(?=\\n|[^a-z])|\\t(?![a-z])|\\u[0-9a-fA-F]{4}|\\[n\"'/]|\\\\"
 )
@@ -70,7 +72,9 @@ class Page:
     """Cleaned lines, and their folded text in which phrases are searched."""
 
     def __init__(self, excerpts: Iterable[str]) -> None:
-        self._index([line for excerpt in excerpts for line in clean_lines(excerpt)])
+        self.excerpts = list(excerpts)
+        """As they were. Cleaning takes the `\\n` of a Windows path for a line break."""
+        self._index([line for excerpt in self.excerpts for line in clean_lines(excerpt)])
 
     def _index(self, lines: list[str]) -> None:
         self.lines = lines
@@ -84,7 +88,7 @@ class Page:
         for start, end in spans:
             erased[start:end] = b"\1" * (end - start)
         marks = (erased[start:end] for start, end in itertools.pairwise(self._starts))
-        page = Page(())
+        page = copy.copy(self)
         page._index(list(map(_erase, self.lines, marks)))
         return page
 

@@ -58,6 +58,11 @@ def _sentences() -> tuple[str, ...]:
     known = knowledge()
     forms = itertools.product(known.signatures, known.apps, ("linux", "windows"))
     texts = {fix_for(signature, Context(app, os=os)) for signature, app, os in forms}
+    for signature, os in itertools.product(known.signatures, ("linux", "windows")):
+        context = Context(known.apps[-1], os=os)
+        texts |= {fix_for(signature, context, clues=frozenset([clue])) for clue in signature.instead}
+        if any("_package}" in step for step in signature.fix):
+            texts |= {fix_for(signature, context, package=package) for package in known.packages}
     texts |= {signature.cause for signature in known.signatures}
     sentences = (fold(each) for text in texts for each in (text, *text.split(". ")))
     return tuple({each for each in sentences if len(each) >= _SHORTEST_SENTENCE})

@@ -9,7 +9,7 @@ from xcompat import fixes
 from xcompat.detection.model import Environment
 from xcompat.diagnosis.context import Context
 from xcompat.diagnosis.knowledge import Severity, Signature, knowledge
-from xcompat.diagnosis.matching import Hit, find_hits
+from xcompat.diagnosis.matching import Hit, find_hits, went_on_after
 from xcompat.diagnosis.normalising import Page
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
 
@@ -25,9 +25,13 @@ class Candidate:
     hits: tuple[Hit, ...]
     """The one that weighs most comes first."""
     reasons: tuple[str, ...]
+    severity: Severity
+    clues: frozenset[str]
+    """Of the log and of the first hit."""
 
 
 def rank(
+    page: Page,
     hits: list[Hit],
     clues: frozenset[str],
     context: Context,
@@ -56,17 +60,32 @@ def rank(
         measured = list(_measured(signature, environment, report))
         score += _SECOND_SYMPTOM * (len(support) - 1) + sum(change for change, _ in measured)
         reasons += [reason for change, reason in measured if change > 0]
-        candidates.append(Candidate(signature, score, tuple(support), tuple(reasons)))
+        latest = max((hit for _, hit, _ in weighed), key=lambda hit: hit.start)
+        severity = "warning" if signature.survivable and went_on_after(page, latest) else signature.severity
+        seen = _with_conclusions(support[0], clues)
+        candidates.append(Candidate(signature, score, tuple(support), tuple(reasons), severity, seen))
     order = typing.get_args(Severity)
-    candidates.sort(key=lambda each: (order.index(each.signature.severity), -each.score))
+    candidates.sort(key=lambda each: (order.index(each.severity), -each.score))
     return _without_long_shots(candidates)
+
+
+def _with_conclusions(hit: Hit, clues: frozenset[str]) -> frozenset[str]:
+    """With the clues that several others lead to."""
+    seen = clues | hit.clues
+    # On a card without hipBLASLt, torch keeps every product but those of int8 and fp8 away from it.
+    is_forced = hit.symptom.startswith("hipblaslt") and "no-hipblaslt" in seen and "in-linear" not in seen
+    if is_forced or seen & {"in-int8", "int8-types"}:
+        seen |= {"quantized-product"}
+    if "in-aimdo" in seen or ("dynamic-vram-on" in seen and hit.symptom == "caught-access-violation"):
+        seen |= {"aimdo-suspected"}
+    return seen
 
 
 def _weigh(
     signature: Signature, hits: list[Hit], clues: frozenset[str], last: Hit | None
 ) -> Iterator[tuple[int, Hit, list[str]]]:
     for hit in hits:
-        seen = clues | hit.clues
+        seen = _with_conclusions(hit, clues)
         if hit.symptom not in signature.symptoms:
             continue
         if signature.symptoms[hit.symptom] == 0:
@@ -116,7 +135,7 @@ def _without_long_shots(candidates: list[Candidate]) -> list[Candidate]:
     for candidate in candidates:
         rival = best.get(candidate.hits[0].symptom)
         if rival is None or (
-            rival.signature.severity == candidate.signature.severity
+            rival.severity == candidate.severity
             and rival.signature.symptoms[candidate.hits[0].symptom] > 0
             and candidate.score >= max(_FLOOR, rival.score // 3)
         ):

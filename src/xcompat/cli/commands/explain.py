@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import io
+import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Optional
 
 import typer
@@ -15,6 +17,7 @@ from xcompat.records import to_json
 from xcompat.text import say, shorten
 
 if TYPE_CHECKING:
+    from xcompat.diagnosis.locations import Location
     from xcompat.probing.results import Report
 
 
@@ -34,6 +37,33 @@ def _probe(app: Optional[str]) -> "Report":
     return found.report
 
 
+def _location(given: str) -> "Location":
+    from xcompat.diagnosis.locations import Location
+    from xcompat.launchers import adapters, pythons
+
+    path = adapters.existing(given)
+    if path.is_file() and pythons.is_python(path.name):
+        return Location(python=str(path))
+    adapter, folder = adapters.app_at(path) or (None, path)
+    python = pythons.python_of(folder)
+    return Location(str(folder), str(python) if python else None, adapter.name if adapter else None)
+
+
+def _latest_log(folder: str) -> str:
+    from xcompat.diagnosis.locations import logs_in
+
+    logs = logs_in(Path(folder))
+    if not logs:
+        raise UsageError(
+            f"Cannot read a log in {folder}: the app has saved none there. Run `xcompat explain` alone and "
+            "paste the console's text, or add `> log.txt 2>&1` to the app's command."
+        )
+    say(f"Reading {logs[0]}, the latest log.")
+    if logs[1:]:
+        say(f"If the app was started again after it failed, explain the one before: {logs[1]}")
+    return str(logs[0])
+
+
 @contextlib.contextmanager
 def _opened(name: str) -> Iterator[IO[bytes]]:
     if name != "-":
@@ -48,24 +78,30 @@ def _opened(name: str) -> Iterator[IO[bytes]]:
 
 
 def explain(
-    file: Annotated[str, typer.Argument(metavar="[FILE]", hidden=True)] = "-",
+    file: Annotated[str, typer.Argument(metavar="[FILE or FOLDER]", hidden=True)] = "-",
     as_json: JsonOption = False,
     probe: Annotated[bool, typer.Option("--probe", help="Rank the causes by this machine's probe.")] = False,
     app: AppOption = None,
 ) -> None:
     """Name the failure in a log, and give the fix.
 
-    Without FILE, or with -, it reads standard input. --app implies --probe.
+    Given an app's FOLDER, it reads the latest log there. Without FILE, or with -, it reads standard input.
+    --app implies --probe.
     """
     from xcompat.cli import hints
     from xcompat.cli.diagnoses import print_explanation
     from xcompat.diagnosis import examine_stream
 
+    folder = file if file != "-" and os.path.isdir(file) else None
     try:
+        location = _location(given) if (given := app or folder) else None
+        file = _latest_log(folder) if folder else file
+        app = app or (folder if probe else None)
         with _opened(file) as stream:
             if isinstance(stream, io.BufferedReader) and not stream.peek(1):
                 say("The log is empty. To save one, add `> log.txt 2>&1` to the app's command.")
-            explanation = examine_stream(stream, functools.partial(_probe, app) if probe or app else None)
+            measure = functools.partial(_probe, app) if probe or app else None
+            explanation = examine_stream(stream, measure, location)
     except OSError as error:
         raise UsageError(
             f"Cannot read {shorten(file, 200)}: {error.strerror or error}. "

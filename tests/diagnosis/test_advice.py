@@ -1,0 +1,139 @@
+"""Advice fits what the log shows: its settings, its card and its paths. The logs are synthetic."""
+
+import json
+import os
+
+import pytest
+from support.logs import first, ids
+from typer.testing import CliRunner
+
+from xcompat import explain
+from xcompat.cli.app import build_app
+
+LINUX = 'File "/app/a.py"\n'
+LT = "RuntimeError: CUDA error: HIPBLAS_STATUS_INVALID_VALUE when calling `hipblasLtMatmulAlgoGetHeuristic`"
+NO_CODE = "RuntimeError: HIP error: invalid device function"
+NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+INVALID = "RuntimeError: CUDA error: invalid argument"
+NAN = "RuntimeWarning: invalid value encountered in cast"
+
+
+def fixes(log):
+    return " ".join(diagnosis.fix for diagnosis in explain(log))
+
+
+@pytest.mark.parametrize("form", ["{}=0", "export {}='0'", "'{}': '0'"])
+def test_a_variable_that_is_set_is_not_advised(form):
+    advice = fixes(f"{LINUX}{form.format('TORCH_BLAS_PREFER_HIPBLASLT')}\n{LT}")
+    assert "TORCH_BLAS_PREFER_HIPBLASLT=0" not in advice
+    assert "`export DISABLE_ADDMM_CUDA_LT=1` and `export ROCBLAS_USE_HIPBLASLT=0`" in advice
+
+
+def test_a_variable_that_torch_suggests_is_not_taken_for_set():
+    log = f"{LINUX}{INVALID}\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1"
+    assert "`export CUDA_LAUNCH_BLOCKING=1`" in fixes(log)
+    assert "`export CUDA_LAUNCH_BLOCKING=1`" not in fixes(f"CUDA_LAUNCH_BLOCKING=1 python a.py\n{log}")
+
+
+def test_a_flag_that_is_given_is_not_advised():
+    log = "RuntimeError: Fault failed: 2"
+    assert "`--disable-dynamic-vram`" in fixes(log)
+    assert "`--disable-dynamic-vram`" not in fixes(f"main.py --disable-dynamic-vram\n{log}")
+
+
+@pytest.mark.parametrize("machine", ["HSA_OVERRIDE_GFX_VERSION=11.0.0", "gfx1151", "Radeon RX 7900 XTX"])
+def test_no_override_is_advised_where_one_is_set_or_none_can_help(machine):
+    assert "export HSA_OVERRIDE" not in fixes(f"{LINUX}{machine}\n{NO_CODE}")
+
+
+@pytest.mark.parametrize(
+    "machine", ["", "AMD arch: gfx1151\nRadeon 8060S", "Radeon 780M", "gfx1036", "RX 6600"]
+)
+def test_a_machines_only_gpu_is_never_hidden(machine):
+    assert "HIP_VISIBLE_DEVICES=" not in fixes(f"{machine}\n{NO_CODE}")
+    assert "HIP_VISIBLE_DEVICES=1" in fixes(f"AMD arch: gfx1036\nRadeon RX 7900 XT\n{NO_CODE}")
+
+
+@pytest.mark.parametrize(
+    ("machine", "error", "words"),
+    [
+        ("GeForce GTX 1070, torch 2.8.0+cu129", NO_IMAGE, "whl/cu126"),
+        ("GeForce RTX 5070 Ti, torch 2.3.1+cu121", NO_IMAGE, "whl/cu128"),
+        ("GeForce RTX 5070 Ti, torch 2.8.0+cu128", NO_IMAGE, "Turn such packages off"),
+        ("Radeon RX 7600 XT", NO_CODE, "HSA_OVERRIDE_GFX_VERSION=11.0.0"),
+        ("Radeon RX 6750 XT", NO_CODE, "HSA_OVERRIDE_GFX_VERSION=10.3.0"),
+    ],
+)
+def test_the_cards_name_chooses_the_fix(machine, error, words):
+    assert words in explain(f"{LINUX}{machine}\n{error}")[0].fix
+
+
+@pytest.mark.parametrize(
+    "call", ["torch._int_mm(a, b)", "torch._scaled_mm(a, b)", 'File "bitsandbytes/a.py"']
+)
+@pytest.mark.parametrize("error", [LT, "CUBLAS_STATUS_NOT_SUPPORTED when calling `cublasLtMatmul`"])
+def test_a_product_that_xcompat_cannot_reroute_is_not_called_handled(call, error):
+    assert explain(f"F.linear(x, w)\n{error}")[0].handled
+    found = explain(f"F.linear(x, w)\n{call}\n{error}")
+    assert found
+    assert [each.id for each in found if each.handled or "xcompat run" in each.fix] == []
+
+
+def test_pinned_memory_is_blamed_only_where_it_is_on():
+    start = "ComfyUI\nSet vram state to: NORMAL_VRAM\n"
+    assert first(f"{start}Enabled pinned memory 14324.0\n{INVALID}") == "pinned-memory"
+    assert first(f"{start}{INVALID}") == "launch-refused"
+    assert "pinned-memory" not in ids(f"ComfyUI --disable-pinned-memory\n{INVALID}")
+
+
+def test_only_a_huge_block_for_attention_is_more_than_a_full_card():
+    log = "F.scaled_dot_product_attention(q, k, v)\nCUDA out of memory. Tried to allocate {}"
+    assert [first(log.format(size)) for size in ("18.00 GiB", "1.50 GiB", "20.00 MiB")] == [
+        "attention-out-of-memory",
+        None,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        NAN,
+        "RuntimeError: NaN detected in latents",
+        "HW Exception by GPU node-1 reason :GPU Hang",
+        "Radeon RX 6600\nWindows fatal exception: access violation",
+    ],
+)
+def test_what_the_log_cannot_settle_goes_to_check(log):
+    assert "`xcompat check -- " in explain(log)[0].fix
+
+
+@pytest.mark.parametrize(
+    ("line", "app", "python"),
+    [
+        (r'File "D:\new apps\ComfyUI\execution.py", line 3', r'"D:\new apps\ComfyUI"', "python"),
+        (r'File "C:\sd\venv\lib\site-packages\a.py", line 3', r"C:\sd", r"C:\sd\venv\Scripts\python.exe"),
+        ('File "/srv/my ui/modules/call_queue.py", line 3', "'/srv/my ui'", "python"),
+        ("** Python executable: /opt/env/bin/python\n** ComfyUI Path: /opt/ui", *["/opt/env/bin/python"] * 2),
+        ('File "/srv/$HOME/launch.py", line 3', "FOLDER", "python"),
+    ],
+)
+def test_advice_has_the_logs_own_paths(line, app, python):
+    assert f"`xcompat detect --app {app}`" in fixes(f"{line}\nNo CUDA GPUs are available")
+    assert f"`{python} -m pip install" in fixes(f"{line}\nCould not load bitsandbytes native library")
+
+
+def test_an_apps_folder_gives_its_latest_log_and_its_paths(tmp_path):
+    app = tmp_path / "ComfyUI"
+    for folder in ("comfy", "user"):
+        (app / folder).mkdir(parents=True)
+    (app / "main.py").touch()
+    (app / "user" / "comfyui.log").write_text("No CUDA GPUs are available\n" + NAN, "utf-16")
+    (app / "user" / "comfyui.prev.log").write_text(NO_IMAGE)
+    os.utime(app / "user" / "comfyui.prev.log", (0, 1e9))
+    (app / "user" / "comfyui_8188.log").touch()
+    done = CliRunner().invoke(build_app(), ["explain", str(tmp_path), "--json"])
+    no_gpu, *_, nan = json.loads(done.stdout[done.stdout.index("{") :])["diagnoses"]
+    assert f"`xcompat detect --app {app}`" in no_gpu["fix"]
+    assert f"`xcompat check -- main.py` in the folder {app}." in nan["fix"]
+    assert "comfyui.prev.log" in done.output
