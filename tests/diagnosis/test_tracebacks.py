@@ -69,10 +69,8 @@ def test_the_error_that_led_to_the_last_one_counts():
 
 
 def test_a_list_of_optional_backends_is_no_error():
-    reason = "ImportError: No module named 'triton'"
-    assert (
-        ids(f"Found comfy_kitchen backend triton: {dict(available=False, unavailable_reason=reason)}") == []
-    )
+    state = {"available": False, "unavailable_reason": "ImportError: No module named 'triton'"}
+    assert ids(f"Found comfy_kitchen backend triton: {state}") == []
 
 
 def test_a_package_that_the_app_got_past_is_a_warning_and_explains_no_later_error():
@@ -85,3 +83,22 @@ def test_a_package_that_the_app_got_past_is_a_warning_and_explains_no_later_erro
     assert first(log + STARTED + "KeyError: 'model'") is None
     later = traceback("RuntimeError: CUDA error: misaligned address")
     assert first(log + STARTED + later) == "illegal-memory-access"
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (r"CUDA error: no kernel image is available (at C:\src\nunchaku\gemm.cu:2)", "fused-call-failed"),
+        (
+            "The procedure entry point ?warn@c10@@YAXZ could not be located in the library",
+            "extension-mismatch",
+        ),
+        ("Windows fatal exception: access violation\nFile D:/comfyui-rocm/a.py", "amd-native-crash"),
+        (
+            "ZLUDA device failed to pass basic operation test\nCUDA error: operation not supported",
+            "zluda-cannot-compute",
+        ),
+    ],
+)
+def test_a_path_or_a_symbol_stands_in_for_the_traceback(log, expected):
+    assert first(log) == expected

@@ -22,7 +22,8 @@ _VENDORS: tuple[tuple[Vendor, str], ...] = (
     ),
     (
         "rocm",
-        r"radeon|amdrx\d{3}|gfx(?:9|1[0-2])\d|miopen(?:status|\(hip|error)|rocblas|hsa_status|/dev/kfd|/opt/rocm",
+        r"radeon|amdrx\d{3}|gfx(?:9|1[0-2])\d|miopen(?:status|\(hip|error)|rocblas|hsa_status|/dev/kfd|/opt/rocm"
+        r"|comfyui-rocm|_rocm_sdk",
     ),
 )
 _SYSTEMS = (

@@ -15,7 +15,7 @@ _TERMINAL_CODE = re.compile(
     r"|(?:[←␛\ufffd]|\^\[|\\x1[bB]|\\u001[bB]|\\033|#033|\\e)\[[0-9;?]{0,32}[A-Za-z]|\[[0-9;]{1,24}m(?![s\]])"
 )
 _ESCAPE = re.compile(
-    r'(?P<path>File "[A-Za-z]:\\(?!\\)[^"\n]{1,400}"|(?<=-packages)\\n'
+    r'(?P<path>File "[A-Za-z]:\\(?!\\)[^"\n]{1,400}"|\b[A-Z]:\\(?![\\n])[^\s"]{1,260}|(?<=-packages)\\n'
     r"|\\[nrt][\w-]{1,40}\.(?:dll|pyd?|exe|rs|dat|cpp|cc|h)\b"
     r"|\\(?:n(?:ative|n|vidia|odes)|r(?:ocblas|ocm\w*)|t(?:orch\w*|ransformers|riton))(?=[\\/]))"
     r"|\\\\n(?![a-z])|\\r(?=\\n|[^a-z])|\\t(?![a-z])|\\u[0-9a-fA-F]{4}|\\[n\"'/]|\\\\"
