@@ -1,4 +1,4 @@
-"""A real cuDNN, broken on purpose: the environment of each named stack. Needs Linux and gcc."""
+"""A real cuDNN and real kernels, broken on purpose: the environment of each named stack. Needs Linux and gcc."""
 
 from __future__ import annotations
 
@@ -9,20 +9,24 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-BROKEN = ("12=abort", "no-nvrtc-builtins", "no-runtime-engines", "no-forward-engines")
+BROKEN = ("12=abort", "no-nvrtc-builtins", "no-runtime-engines", "no-forward-engines", "no-libraries")
 NAMED = ("healthy", *BROKEN)
 DESCRIPTOR_TYPES = range(44)  # cudnnBackendDescriptorType_t in cuDNN 9.19.
 
 _HIDDEN = {
     "no-nvrtc-builtins": "libnvrtc-builtins",
     "no-runtime-engines": "libcudnn_engines_runtime_compiled",
+    "no-libraries": "libcudnn_engines_runtime_compiled",
 }
+_FUSED_ATTENTION = "flash_fwd,fmha_cutlass"
 _FAULT = re.compile(r"(\d{1,2}|create)=(abort|fail|hang|delay:\d+)")
+_BAD_KERNEL = re.compile(r"kernel:([\w,]+)=(skip|error|abort|large)")
 
 
 def checked(stack: str) -> str:
-    if stack not in NAMED and not all(map(_FAULT.fullmatch, stack.split(","))):
-        raise ValueError(f"no stack {stack!r}: use {', '.join(NAMED)}, or faults like 11=fail,12=delay:50")
+    if not (stack in NAMED or _BAD_KERNEL.fullmatch(stack) or all(map(_FAULT.fullmatch, stack.split(",")))):
+        examples = "11=fail,12=delay:50 or kernel:layer_norm=skip"
+        raise ValueError(f"no stack {stack!r}: use {', '.join(NAMED)}, or faults like {examples}")
     return stack
 
 
@@ -43,7 +47,7 @@ class Stacks:
         return str(self._folder / f"{name}.so")
 
     def environment(self, stack: str, log: Path | None = None) -> dict[str, str]:
-        """The whole environment of a process on `stack`: one of NAMED, or the interposer's faults.
+        """The whole environment of a process on `stack`: one of NAMED, or an interposer's faults.
 
         `log` gains a line for each descriptor type that the process creates. The process can import
         this checkout's xcompat and benchmarks.
@@ -54,14 +58,18 @@ class Stacks:
             environment[name] = ":".join(filter(None, [value, environment.get(name)]))
 
         prepend("PYTHONPATH", f"{ROOT / 'src'}:{ROOT}")
-        if checked(stack) in _HIDDEN:
+        kernels = f"kernel:{_FUSED_ATTENTION}=error" if checked(stack) == "no-libraries" else stack
+        if bad := _BAD_KERNEL.fullmatch(kernels):
+            prepend("LD_PRELOAD", self._library("kernel_interposer"))
+            environment["BAD_KERNEL"], environment["BAD_HOW"] = bad.groups()
+        if stack in _HIDDEN:
             prepend("LD_AUDIT", self._library("hide_library"))
             # An auditor's own copy of libc uses up the static thread-local space that torch needs.
             prepend("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=65536")
             environment["HIDE_LIBRARY"] = _HIDDEN[stack]
         elif stack == "no-forward-engines":
             environment["CUDNN_ERRATA_JSON_FILE"] = str(self._errata)
-        elif stack != "healthy":
+        elif stack != "healthy" and not bad:
             environment["CUDNN_FAULTS"] = stack
         if log:
             environment["CUDNN_FAULTS_LOG"] = str(log)
