@@ -19,7 +19,7 @@ from benchmarks.cells import POLICIES, WORKLOADS, Cell, Key, markdown
 from benchmarks.rig import Rig, say
 from benchmarks.table import Table
 
-PARTS = ("table", "memory", "overhead", "startup")
+PARTS = ("table", "memory", "kernels", "overhead", "startup")
 
 
 def _stack(name: str) -> str:
@@ -47,7 +47,7 @@ def _options() -> argparse.Namespace:
         help=f"{', '.join(stacks.NAMED)}, or like 11=fail",
     )
     add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    add("--policies", nargs="+", choices=POLICIES, default=POLICIES[:-1])
+    add("--policies", nargs="+", choices=POLICIES, default=POLICIES[:-2])
     add("--rounds", type=_count, default=5, help="interleaved rounds behind each median (%(default)s)")
     add("--pairs", type=_count, default=30, help="paired rounds behind the overhead (%(default)s)")
     add("--starts", type=_count, default=3, help="starts behind each warm start-up figure (%(default)s)")
@@ -66,7 +66,7 @@ def _options() -> argparse.Namespace:
 def _is_essential(key: Key) -> bool:
     if key.stack == "healthy" or key == Key("12=abort", "text-encoder", "tuned"):
         return True
-    return key.policy in ("stock", "comfy-priority", "cudnn-off", "xcompat")
+    return key.policy in ("stock", "comfy-priority", "cudnn-off", "sliced", "xcompat")
 
 
 def _keys(options: argparse.Namespace) -> list[Key]:
@@ -77,8 +77,10 @@ def _keys(options: argparse.Namespace) -> list[Key]:
         keys = list(filter(_is_essential, keys))
     if "memory" in options.parts:
         keys += targets.MEMORY_KEYS
+    if "kernels" in options.parts:
+        keys += targets.kernel_keys(options.workloads)
     if "overhead" in options.parts:
-        keys += [Key("healthy", "unet", "stock"), Key("healthy", "unet", "xcompat")]
+        keys += targets.OVERHEAD_KEYS
     return list(dict.fromkeys(keys))
 
 

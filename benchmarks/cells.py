@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 from benchmarks.stacks import NAMED
 
 # Those that need diffusers come first: a worker that dies later need not import it again.
-WORKLOADS = ("unet", "vae", "conv-transpose", "conv3d", "video-attention", "vocoder", "text-encoder")
-STATIC = ("cudnn-benchmark", "comfy-priority", "cudnn-off", "math-only")
-OURS = ("xcompat", "tuned", "chunked")
+WORKLOADS = (
+    *("unet", "unet-batch-8", "vae", "conv-transpose", "conv3d"),
+    *("image-attention", "video-attention", "vocoder", "text-encoder"),
+)
+STATIC = ("cudnn-benchmark", "comfy-priority", "cudnn-off", "math-only", "sliced")
+OURS = ("xcompat", "tuned", "chunked", "after-subclass")
 POLICIES = ("stock", *STATIC, *OURS)
 
 

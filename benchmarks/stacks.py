@@ -9,14 +9,15 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-BROKEN = ("12=abort", "no-nvrtc-builtins", "no-runtime-engines", "no-forward-engines", "no-libraries")
+BARE, BARE_WITHOUT_TRITON = "no-libraries", "no-libraries-no-triton"
+"""No fused attention and no convolution library, as under ZLUDA."""
+BROKEN = ("12=abort", "no-nvrtc-builtins", "no-runtime-engines", "no-forward-engines", BARE, BARE_WITHOUT_TRITON)
 NAMED = ("healthy", *BROKEN)
 DESCRIPTOR_TYPES = range(44)  # cudnnBackendDescriptorType_t in cuDNN 9.19.
 
 _HIDDEN = {
     "no-nvrtc-builtins": "libnvrtc-builtins",
-    "no-runtime-engines": "libcudnn_engines_runtime_compiled",
-    "no-libraries": "libcudnn_engines_runtime_compiled",
+    **dict.fromkeys(("no-runtime-engines", BARE, BARE_WITHOUT_TRITON), "libcudnn_engines_runtime_compiled"),
 }
 _FUSED_ATTENTION = "flash_fwd,fmha_cutlass"
 _FAULT = re.compile(r"(\d{1,2}|create)=(abort|fail|hang|delay:\d+)")
@@ -42,6 +43,9 @@ class Stacks:
         rules = [{"rule_id": f"ConvFwd_{engine}", "engine": engine, **rule} for engine in range(128)]
         self._errata = folder / "errata.json"
         self._errata.write_text(json.dumps({"version": 1, "rules": rules}))
+        self._no_triton = folder / "no-triton"
+        self._no_triton.mkdir(exist_ok=True)
+        (self._no_triton / "triton.py").write_text("raise ModuleNotFoundError('No Triton.', name='triton')")
 
     def _library(self, name: str) -> str:
         return str(self._folder / f"{name}.so")
@@ -58,10 +62,12 @@ class Stacks:
             environment[name] = ":".join(filter(None, [value, environment.get(name)]))
 
         prepend("PYTHONPATH", f"{ROOT / 'src'}:{ROOT}")
-        kernels = f"kernel:{_FUSED_ATTENTION}=error" if checked(stack) == "no-libraries" else stack
+        kernels = f"kernel:{_FUSED_ATTENTION}=error" if checked(stack).startswith(BARE) else stack
         if bad := _BAD_KERNEL.fullmatch(kernels):
             prepend("LD_PRELOAD", self._library("kernel_interposer"))
             environment["BAD_KERNEL"], environment["BAD_HOW"] = bad.groups()
+        if stack == BARE_WITHOUT_TRITON:
+            prepend("PYTHONPATH", str(self._no_triton))
         if stack in _HIDDEN:
             prepend("LD_AUDIT", self._library("hide_library"))
             # An auditor's own copy of libc uses up the static thread-local space that torch needs.

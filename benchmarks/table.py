@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from benchmarks.cells import OURS, WORKLOADS, Cell, Key
+from benchmarks.cells import OURS, Cell, Key
 from benchmarks.rig import Rig, Worker, say, together
+from benchmarks.targets import OVERHEAD_KEYS
 
 _MOST_WORKERS = 6  # Each may hold a UNet and a math attention's scores, about 10 GiB, at one time.
 _SAMPLE_SECONDS = 0.05
@@ -131,23 +132,25 @@ class Table:
                     say(f"{' '.join(key)}: {self.cells[key].detail}")
 
     def overhead(self, pairs: int) -> dict[str, Any]:
-        """xcompat's time over stock's on the healthy UNet step: the median of pairs, and its 95% interval."""
-        keys = [Key("healthy", WORKLOADS[0], policy) for policy in ("stock", "xcompat")]
-        first = [self._sample(key, 0, digest=True) for key in keys]
-        ratios = []
+        """Each policy's time over stock's on the healthy UNet step: the median of pairs, and its 95% interval."""
+        stock, *ours = keys = OVERHEAD_KEYS
+        first = {key: self._sample(key, 0, digest=True) for key in keys}
+        rounds = []
         for turn in range(pairs):
-            answers = {
-                key: self._sample(key, 3 * _SAMPLE_SECONDS) for key in (keys[::-1] if turn % 2 else keys)
-            }
-            if failed := [answer for answer in [*first, *answers.values()] if "failure" in answer]:
-                return failed[0]
-            ratios.append(answers[keys[1]]["seconds"] / answers[keys[0]]["seconds"])
+            order = [*keys[turn % len(keys) :], *keys[: turn % len(keys)]]
+            rounds.append({key: self._sample(key, 3 * _SAMPLE_SECONDS) for key in order})
+            if failed := [answer for answer in [*first.values(), *rounds[-1].values()] if "failure" in answer]:
+                return {key.policy: failed[0] for key in ours}
         for key in keys:
             self._workers[key].ask("unload")
         outside = max(0, math.floor(pairs / 2 - 0.98 * math.sqrt(pairs) - 0.5))  # The sign test's interval.
-        return {
-            "ratio": statistics.median(ratios),
-            "interval": [sorted(ratios)[outside], sorted(ratios)[-1 - outside]],
-            "pairs": pairs,
-            "identical": first[0]["digest"] == first[1]["digest"],
-        }
+        figures = {}
+        for key in ours:
+            ratios = sorted(each[key]["seconds"] / each[stock]["seconds"] for each in rounds)
+            figures[key.policy] = {
+                "ratio": statistics.median(ratios),
+                "interval": [ratios[outside], ratios[-1 - outside]],
+                "pairs": pairs,
+                "identical": first[key]["digest"] == first[stock]["digest"],
+            }
+        return figures

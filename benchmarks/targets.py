@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from benchmarks.cells import STATIC, WORKLOADS, Cell, Key
+from benchmarks.stacks import BARE, BARE_WITHOUT_TRITON
 
 _MIB = 1 << 20
 _ROUNDING = 2 * _MIB  # torch's allocator may hand out a block this much larger than was asked for.
@@ -15,6 +16,13 @@ MEMORY_KEYS = [
     Key("healthy", "vae", "stock"),
     *(Key(stack, "vae", "xcompat") for stack in _WITHOUT_CONVOLUTIONS),
 ]
+OVERHEAD_KEYS = [Key("healthy", "unet", policy) for policy in ("stock", "xcompat", "after-subclass")]
+_ON_OUR_KERNELS = {"unet-batch-8": 1.15, "vae": 1.15, "image-attention": 1.5, "video-attention": 1.4}
+
+
+def kernel_keys(workloads: Iterable[str]) -> list[Key]:
+    rows = ("healthy", "stock"), (BARE, "xcompat"), (BARE_WITHOUT_TRITON, "sliced"), (BARE_WITHOUT_TRITON, "xcompat")
+    return [Key(stack, workload, policy) for workload in workloads for stack, policy in rows]
 
 
 class Verdict(NamedTuple):
@@ -58,7 +66,15 @@ def _against_healthy(cells: dict[Key, Cell]) -> Iterator[Verdict]:
     yield from compare("time", Key("12=abort", "conv-transpose", "xcompat"), 2)
     for stack in _WITHOUT_CONVOLUTIONS:
         yield from compare("memory", Key(stack, "vae", "xcompat"), 1.25, "peak")
+    for workload, limit in _ON_OUR_KERNELS.items():
+        yield from compare("time", Key(BARE, workload, "xcompat"), limit)
+        yield from compare("memory", Key(BARE, workload, "xcompat"), 1.25, "peak")
     for workload in WORKLOADS:
+        ours, theirs = (cells.get(Key(BARE_WITHOUT_TRITON, workload, each)) for each in ("xcompat", "sliced"))
+        if theirs:
+            subject = f"{workload} on {BARE_WITHOUT_TRITON}, xcompat"
+            yield from _ratio(f"{subject}: time at most 1.05 times sliced's", ours, theirs, 1.05)
+            yield from _ratio(f"{subject}: memory at most sliced's", ours, theirs, 1, "peak")
         yield from compare(
             "time", Key("healthy", workload, "tuned"), 0.1 if workload == "text-encoder" else 1.02
         )
@@ -70,7 +86,7 @@ def _against_healthy(cells: dict[Key, Cell]) -> Iterator[Verdict]:
 
 def _against_static(cells: dict[Key, Cell]) -> Iterator[Verdict]:
     for key, ours in cells.items():
-        if key.stack == "healthy" or key.policy not in ("xcompat", "tuned"):
+        if key.stack in ("healthy", BARE_WITHOUT_TRITON) or key.policy not in ("xcompat", "tuned"):
             continue
         rivals = {policy: cells.get(key._replace(policy=policy)) for policy in STATIC}
         alive = {policy: cell for policy, cell in rivals.items() if cell and not cell.failure}
@@ -106,8 +122,8 @@ def _startup(figures: dict[str, Any]) -> Iterator[Verdict]:
         )
 
 
-def _overhead(figures: dict[str, Any]) -> Iterator[Verdict]:
-    target = "guards: at most 2% of a UNet step"
+def _overhead(policy: str, figures: dict[str, Any]) -> Iterator[Verdict]:
+    target = f"guards, {policy}: at most 2% of a UNet step"
     if "failure" in figures:
         yield Verdict(target, figures["failure"], False)
         return
@@ -117,13 +133,13 @@ def _overhead(figures: dict[str, Any]) -> Iterator[Verdict]:
     )
     yield Verdict(target, measured, figures["ratio"] <= 1.02)
     same = figures["identical"]
-    yield Verdict("guards: the UNet's output has stock's bits", "identical" if same else "different", same)
+    yield Verdict(f"guards, {policy}: the UNet's output has stock's bits", "identical" if same else "different", same)
 
 
 def judge(cells: dict[Key, Cell], figures: dict[str, Any]) -> list[Verdict]:
     return [
         *_against_static(cells),
         *_against_healthy(cells),
-        *(_overhead(figures["overhead"]) if "overhead" in figures else ()),
+        *(verdict for each in figures.get("overhead", {}).items() for verdict in _overhead(*each)),
         *(_startup(figures["startup"]) if "startup" in figures else ()),
     ]

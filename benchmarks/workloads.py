@@ -22,8 +22,8 @@ class Workload:
     series: tuple[Call, ...] = ()
 
 
-def unet(small: bool) -> Workload:
-    """One step of SDXL's UNet: batch 2, 1024 px."""
+def unet(small: bool, batch: int = 2) -> Workload:
+    """One step of SDXL's UNet at 1024 px."""
     from diffusers import UNet2DConditionModel
 
     side, context = (8, 32) if small else (128, 2048)
@@ -39,8 +39,8 @@ def unet(small: bool) -> Workload:
         addition_time_embed_dim=256,
         projection_class_embeddings_input_dim=2816,
     ).eval()
-    inputs = torch.randn(2, 4, side, side), torch.tensor(500), torch.randn(2, 77, context)
-    added = {"text_embeds": torch.randn(2, 1280), "time_ids": torch.full((2, 6), 1024.0)}
+    inputs = torch.randn(batch, 4, side, side), torch.tensor(500), torch.randn(batch, 77, context)
+    added = {"text_embeds": torch.randn(batch, 1280), "time_ids": torch.full((batch, 6), 1024.0)}
     return Workload(lambda: model(*inputs, added_cond_kwargs=added).sample)
 
 
@@ -64,8 +64,8 @@ def conv3d(small: bool) -> Workload:
     return Workload(partial(nn.Conv3d(video.shape[1], video.shape[1], 3, padding=1), video))
 
 
-def video_attention(small: bool) -> Workload:
-    operands = [torch.randn((1, 2, 256, 32) if small else (1, 12, 32760, 128)) for _ in range(3)]
+def attention(small: bool, shape: tuple[int, ...]) -> Workload:
+    operands = [torch.randn((1, 2, 256, 32) if small else shape) for _ in range(3)]
     return Workload(lambda: F.scaled_dot_product_attention(*operands))
 
 
@@ -157,9 +157,11 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 _RECIPES = {
     "unet": (unet, torch.float16),
+    "unet-batch-8": (partial(unet, batch=8), torch.float16),
     "vae": (vae, torch.bfloat16),
     "conv3d": (conv3d, torch.bfloat16),
-    "video-attention": (video_attention, torch.bfloat16),
+    "image-attention": (partial(attention, shape=(1, 24, 4608, 128)), torch.float16),
+    "video-attention": (partial(attention, shape=(1, 12, 32760, 128)), torch.bfloat16),
     "text-encoder": (text_encoder, torch.float16),
     "vocoder": (vocoder, torch.float16),
     "conv-transpose": (conv_transpose, torch.float16),
@@ -167,7 +169,7 @@ _RECIPES = {
 
 
 def import_needs(name: str) -> None:
-    if name in ("unet", "vae"):
+    if name.startswith(("unet", "vae")):
         from diffusers import AutoencoderKL, UNet2DConditionModel  # noqa: F401
 
 
