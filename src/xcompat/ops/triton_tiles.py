@@ -5,9 +5,6 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-_SMALLEST = 16
-"""The shortest side that `tl.dot` takes."""
-
 
 class Card(NamedTuple):
     architecture: str
@@ -82,10 +79,6 @@ def tiles_for(card: Card) -> Tiles:
     raise RuntimeError(f"{card.architecture} has too little shared memory for xcompat's Triton kernels")
 
 
-def _fitted(side: int, size: int) -> int:
-    return min(side, max(1 << (size - 1).bit_length(), _SMALLEST))
-
-
 def attention_tile(tiles: Tiles, itemsize: int, head: int, masked: bool) -> AttentionTile:
     """Never narrowed to the head: for sm_90, Triton 3.6 made a wrong kernel of depth 64 and width 32."""
     by_head = tiles.masked_attention if masked else tiles.attention
@@ -95,4 +88,5 @@ def attention_tile(tiles: Tiles, itemsize: int, head: int, masked: bool) -> Atte
 def conv_tile(tiles: Tiles, itemsize: int, channels: int, filters: int) -> ConvTile:
     """`channels` and `filters` are those of one group."""
     tile = tiles.float32_conv if itemsize == 4 else tiles.conv
-    return tile._replace(filters=_fitted(tile.filters, filters), depth=_fitted(tile.depth, channels))
+    width = min(tile.filters, 32 if filters <= 32 else 64 if filters <= 64 else 128)
+    return tile._replace(filters=width, depth=16 if channels <= 16 else tile.depth)

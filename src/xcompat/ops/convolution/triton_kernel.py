@@ -73,13 +73,12 @@ def _convolve(
     images: tl.int32, groups: tl.int32, vectors: tl.int32, filters: tl.int32,
     size_z: tl.int32, size_y: tl.int32, size_x: tl.int32, out_z: tl.int32, out_y: tl.int32, out_x: tl.int32,
     step_z: tl.int32, step_y: tl.int32, step_x: tl.int32, pad_z: tl.int32, pad_y: tl.int32, pad_x: tl.int32,
-    gap_z: tl.int32, gap_y: tl.int32, gap_x: tl.int32,
-    TAPS_Z: tl.constexpr, TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr,
+    gap_z: tl.int32, gap_y: tl.int32, gap_x: tl.int32, taps_z: tl.int32, taps_y: tl.int32, taps_x: tl.int32,
     UNIT: tl.constexpr, CHANNELS_LAST: tl.constexpr, PRECISION: tl.constexpr,
     POSITIONS: tl.constexpr, FILTERS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """X and W have their channels last, `vectors` whole vectors of them for each group."""
-    taps: tl.constexpr = TAPS_Z * TAPS_Y * TAPS_X
+    taps = taps_z * taps_y * taps_x
     count, plane, filter_blocks = vectors * UNIT, out_z * out_y * out_x, tl.cdiv(filters, FILTERS)
     own = tl.program_id(0) % filter_blocks * FILTERS + tl.arange(0, FILTERS)
     group = tl.program_id(0) // filter_blocks % groups
@@ -94,15 +93,20 @@ def _convolve(
     weights = W + read_filters.to(tl.int64) * taps * count
 
     total = tl.zeros([POSITIONS, FILTERS], tl.float32)
-    for index in range(tl.cdiv(count, DEPTH) * taps):
-        tap, channels = index % taps, index // taps * DEPTH + tl.arange(0, DEPTH)
-        dz, dy, dx = tap // (TAPS_Y * TAPS_X) * gap_z, tap // TAPS_X % TAPS_Y * gap_y, tap % TAPS_X * gap_x
+    tap_z, tap_y, tap_x, step = 0, 0, 0, 0
+    for _ in range(tl.cdiv(count, DEPTH) * taps):  # Triton overlaps the loads of the innermost loop alone.
+        tap, channels = (tap_z * taps_y + tap_y) * taps_x + tap_x, step * DEPTH + tl.arange(0, DEPTH)
+        dz, dy, dx = tap_z * gap_z, tap_y * gap_y, tap_x * gap_x
         inside = _within(z + dz, size_z) & _within(y + dy, size_y) & _within(x + dx, size_x)
         shift = tl.cast((dz * size_y + dy) * size_x + dx, tl.int64) * (groups * count)
         present = channels < count
         patch = tl.load(patches[:, None] + (shift + channels)[None, :], inside[:, None] & present[None, :], 0.0)
         weight = tl.load(weights[None, :] + (tap * count + channels)[:, None], present[:, None], 0.0)
         total = tl.dot(patch, weight, total, input_precision=PRECISION)
+        tap_x, carry = _counted(tap_x + 1, taps_x)
+        tap_y, carry = _counted(tap_y + carry, taps_y)
+        tap_z, carry = _counted(tap_z + carry, taps_z)
+        step += carry
 
     total += tl.load(Bias + read_filters, has_bias != 0, 0.0).to(tl.float32)[None, :]
     block = total.to(Out.dtype.element_ty)
@@ -116,6 +120,11 @@ def _convolve(
         _store(Out, block, positions, own, group, groups, images, filters, plane // UNIT * UNIT, False)
     else:
         _store(Out, block, positions, own, group, groups, images, filters, plane, False)
+
+
+@triton.jit
+def _counted(digit: tl.tensor, base: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    return tl.where(digit == base, 0, digit), (digit == base).to(tl.int32)
 
 
 @triton.jit
