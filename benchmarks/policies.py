@@ -66,7 +66,10 @@ def _attention_in_slices(
 @contextlib.contextmanager
 def _sliced() -> Iterator[None]:
     """The apps on ZLUDA and older Radeons: no cuDNN, and slices of attention in half precision."""
-    with _cudnn_flag("enabled", False), mock.patch.object(F, "scaled_dot_product_attention", _attention_in_slices):
+    with (
+        _cudnn_flag("enabled", False),
+        mock.patch.object(F, "scaled_dot_product_attention", _attention_in_slices),
+    ):
         yield
 
 
@@ -86,7 +89,9 @@ class _Quantized(torch.Tensor):
 @contextlib.contextmanager
 def _after_a_subclass() -> Iterator[None]:
     with _configured(tuned=False):
-        tensor = torch.ones(1, 1, 1, 8, device="cuda" if torch.cuda.is_available() else "cpu").as_subclass(_Quantized)
+        tensor = torch.ones(1, 1, 1, 8, device="cuda" if torch.cuda.is_available() else "cpu").as_subclass(
+            _Quantized
+        )
         F.conv2d(tensor, tensor)
         F.scaled_dot_product_attention(tensor, tensor, tensor)
         yield

@@ -11,7 +11,14 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 BARE, BARE_WITHOUT_TRITON = "no-libraries", "no-libraries-no-triton"
 """No fused attention and no convolution library, as under ZLUDA."""
-BROKEN = ("12=abort", "no-nvrtc-builtins", "no-runtime-engines", "no-forward-engines", BARE, BARE_WITHOUT_TRITON)
+BROKEN = (
+    "12=abort",
+    "no-nvrtc-builtins",
+    "no-runtime-engines",
+    "no-forward-engines",
+    BARE,
+    BARE_WITHOUT_TRITON,
+)
 NAMED = ("healthy", *BROKEN)
 DESCRIPTOR_TYPES = range(44)  # cudnnBackendDescriptorType_t in cuDNN 9.19.
 

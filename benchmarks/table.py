@@ -139,7 +139,9 @@ class Table:
         for turn in range(pairs):
             order = [*keys[turn % len(keys) :], *keys[: turn % len(keys)]]
             rounds.append({key: self._sample(key, 3 * _SAMPLE_SECONDS) for key in order})
-            if failed := [answer for answer in [*first.values(), *rounds[-1].values()] if "failure" in answer]:
+            if failed := [
+                answer for answer in [*first.values(), *rounds[-1].values()] if "failure" in answer
+            ]:
                 return {key.policy: failed[0] for key in ours}
         for key in keys:
             self._workers[key].ask("unload")

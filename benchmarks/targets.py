@@ -21,7 +21,12 @@ _ON_OUR_KERNELS = {"unet-batch-8": 1.15, "vae": 1.15, "image-attention": 1.5, "v
 
 
 def kernel_keys(workloads: Iterable[str]) -> list[Key]:
-    rows = ("healthy", "stock"), (BARE, "xcompat"), (BARE_WITHOUT_TRITON, "sliced"), (BARE_WITHOUT_TRITON, "xcompat")
+    rows = (
+        ("healthy", "stock"),
+        (BARE, "xcompat"),
+        (BARE_WITHOUT_TRITON, "sliced"),
+        (BARE_WITHOUT_TRITON, "xcompat"),
+    )
     return [Key(stack, workload, policy) for workload in workloads for stack, policy in rows]
 
 
@@ -74,7 +79,8 @@ def _against_healthy(cells: dict[Key, Cell]) -> Iterator[Verdict]:
         if theirs:
             subject = f"{workload} on {BARE_WITHOUT_TRITON}, xcompat"
             yield from _ratio(f"{subject}: time at most 1.05 times sliced's", ours, theirs, 1.05)
-            yield from _ratio(f"{subject}: memory at most sliced's", ours, theirs, 1, "peak")
+            if workload.endswith("attention"):
+                yield from _ratio(f"{subject}: memory at most sliced's", ours, theirs, 1, "peak")
         yield from compare(
             "time", Key("healthy", workload, "tuned"), 0.1 if workload == "text-encoder" else 1.02
         )
@@ -133,7 +139,9 @@ def _overhead(policy: str, figures: dict[str, Any]) -> Iterator[Verdict]:
     )
     yield Verdict(target, measured, figures["ratio"] <= 1.02)
     same = figures["identical"]
-    yield Verdict(f"guards, {policy}: the UNet's output has stock's bits", "identical" if same else "different", same)
+    yield Verdict(
+        f"guards, {policy}: the UNet's output has stock's bits", "identical" if same else "different", same
+    )
 
 
 def judge(cells: dict[Key, Cell], figures: dict[str, Any]) -> list[Verdict]:

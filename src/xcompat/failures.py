@@ -24,7 +24,7 @@ _KINDS: tuple[tuple[Failure, str], ...] = (
         r"|could not (create|execute|construct) a (primitive|descriptor)|no kernel found to launch"
         r"|(CUDA|HIP) error: (invalid (configuration )?argument|operation not supported)"
         r"|invalid device function|no kernel image|named symbol not found"
-        r"|canUse32BitIndexMath|32.bit index|less than INT_MAX|is not correctly aligned",
+        r"|canUse32BitIndexMath|32.bit index|less than INT_MAX|is not correctly aligned|Triton cannot build",
     ),
     (
         "dtype",

@@ -35,12 +35,24 @@ def test_xcompat_is_held_to_the_best_policy_that_survives(ours, rival, met):
 @pytest.mark.parametrize(
     ("stack", "base", "seconds", "peak", "met"),
     [
-        ("no-libraries", Key("healthy", "vae", "stock"), 1.14, 120, [True, True]),
-        ("no-libraries", Key("healthy", "vae", "stock"), 1.16, 130, [False, False]),
-        ("no-libraries-no-triton", Key("no-libraries-no-triton", "vae", "sliced"), 1.04, 101, [True, False]),
-        ("no-libraries-no-triton", Key("no-libraries-no-triton", "vae", "sliced"), 1.06, 99, [False, True]),
+        ("no-libraries", Key("healthy", "image-attention", "stock"), 1.49, 120, [True, True]),
+        ("no-libraries", Key("healthy", "image-attention", "stock"), 1.51, 130, [False, False]),
+        (
+            "no-libraries-no-triton",
+            Key("no-libraries-no-triton", "image-attention", "sliced"),
+            1.04,
+            101,
+            [True, False],
+        ),
+        (
+            "no-libraries-no-triton",
+            Key("no-libraries-no-triton", "image-attention", "sliced"),
+            1.06,
+            99,
+            [False, True],
+        ),
     ],
 )
 def test_a_card_without_libraries_is_held_to_a_time_and_a_memory(stack, base, seconds, peak, met):
-    cells = {base: Cell([1.0], 100), Key(stack, "vae", "xcompat"): Cell([seconds], peak)}
+    cells = {base: Cell([1.0], 100), Key(stack, "image-attention", "xcompat"): Cell([seconds], peak)}
     assert [verdict.met for verdict in judge(cells, {})] == met

@@ -27,7 +27,7 @@ def test_the_model_survives(rig, stack):
     assert stock, "the stack does not break stock torch"
 
 
-@pytest.mark.parametrize("stack", ["12=abort", "no-nvrtc-builtins", "no-forward-engines"])
+@pytest.mark.parametrize("stack", ["12=abort", "no-nvrtc-builtins", "no-forward-engines", "no-libraries"])
 def test_routes_hold_however_the_app_runs(rig, stack):
     stock, protected = rig.stock_and_protected(stack, "contexts")
     assert protected == {}

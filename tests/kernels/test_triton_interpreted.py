@@ -13,11 +13,21 @@ from support.triton_target import needs_triton
 pytestmark = needs_triton
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])  # The interpreter cannot multiply bfloat16.
-def test_values(dtype):
+def interpreted(*arguments):
     tests = str(Path(__file__).parents[1])
     environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join([tests, *sys.path])}
-    command = [sys.executable, "-m", "support.kernel_cases", "cpu", dtype]
-    errors = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-    assert set(errors[dtype]) == {*ATTENTION, *CONVOLUTION}
-    assert {name: error for name, error in errors[dtype].items() if not error < ROUNDING[dtype]} == {}
+    return subprocess.check_output([sys.executable, "-m", *arguments], env=environment, text=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])  # The interpreter cannot multiply bfloat16.
+def test_values(dtype):
+    errors = json.loads(interpreted("support.kernel_cases", "cpu", dtype))[dtype]
+    assert set(errors) == {*ATTENTION, *CONVOLUTION}
+    assert {name: error for name, error in errors.items() if not error < ROUNDING[dtype]} == {}
+
+
+def test_the_routes_give_stocks_values_strides_and_gradients_however_the_app_runs():
+    assert interpreted("support.triton_routes").splitlines() == [
+        *(f"{way} _attend _convolve" for way in ("eager", "autocast", "compiled")),
+        "tangent _convolve",
+    ]

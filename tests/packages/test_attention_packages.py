@@ -99,8 +99,16 @@ class LowerTriangularMask:
 
 BIAS, HIDDEN = randn(2, 6, 5, 5), torch.full((5, 5), -math.inf).triu(1)
 CALLS = {
-    "sage, NHD": ("sageattention", lambda f: inside(f(*inside(Q, K, V), "NHD", True))[0], right(Q, K, V, HIDDEN)),
-    "sage, mask": ("sageattention", lambda f: f(Q, K, V, attn_mask=BIAS, sm_scale=1), right(Q, K, V, BIAS, 1)),
+    "sage, NHD": (
+        "sageattention",
+        lambda f: inside(f(*inside(Q, K, V), "NHD", True))[0],
+        right(Q, K, V, HIDDEN),
+    ),
+    "sage, mask": (
+        "sageattention",
+        lambda f: f(Q, K, V, attn_mask=BIAS, sm_scale=1),
+        right(Q, K, V, BIAS, 1),
+    ),
     "sage, groups": (
         "sageattention",
         lambda f: f(Q, K[:, :2], V[:, :2], smooth_k=False),
@@ -111,7 +119,11 @@ CALLS = {
         lambda f: inside(f(*inside(Q[:, :, 3:], K, V), causal=True))[0],
         right(Q, K, V, HIDDEN)[:, :, 3:],
     ),
-    "xformers, 3D": ("xformers.ops", lambda f: f(Q[0], K[0], V[0], BIAS[0], op=None), right(Q, K, V, BIAS)[0]),
+    "xformers, 3D": (
+        "xformers.ops",
+        lambda f: f(Q[0], K[0], V[0], BIAS[0], op=None),
+        right(Q, K, V, BIAS)[0],
+    ),
     "xformers, causal": (
         "xformers.ops",
         lambda f: inside(f(*inside(Q, K, V), LowerTriangularMask(), scale=0.5))[0],

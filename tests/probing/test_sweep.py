@@ -142,6 +142,22 @@ def test_last_resorts_are_tried_only_where_nothing_else_works():
     assert [key for key in found if key[2] == "cpu"] == [("conv1d", "float16", "cpu")]
 
 
+def test_triton_is_tried_only_where_no_better_route_works_or_in_a_full_probe():
+    def tried(script, **options):
+        return {key[:2] for key in sweep(script, [*CONV, "sdpa"], **options)[1].ran if key[2] == "triton"}
+
+    assert (
+        tried(lambda *_: None)
+        == tried(lambda op, dtype, route: (op, route) == ("sdpa", "cudnn") and WRONG)
+        == set()
+    )
+    fused = ("cudnn", "flash", "efficient")
+    assert tried(
+        lambda op, dtype, route: (op, dtype) == ("sdpa", "float16") and route in fused and WRONG
+    ) == {("sdpa", "float16")}
+    assert len(tried(lambda *_: None, full=True)) == 3 * (len(CONV) + 1)
+
+
 def test_a_backward_pass_shares_its_forwards_fault():
     found, worker = sweep(lambda op, dtype, route: route == "flash" and CRASH, ["sdpa", "sdpa_backward"])
     assert found["sdpa_backward", "float16", "flash"].status == "crash"

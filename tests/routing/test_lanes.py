@@ -309,6 +309,56 @@ def test_a_subclass_finds_the_function_by_identity_and_in_tables():
         assert F.conv2d(randn(1, 1, 3, 3), randn(1, 1, 1, 1).as_subclass(Quantized)) == ("in the table", True)
 
 
+def test_a_subclass_costs_only_its_own_calls(routed):
+    class Quantized(torch.Tensor):
+        pass
+
+    model, image = Model(), randn(2, 4, 8, 8)
+    with installed(fast=True), torch.no_grad():
+        model(image.as_subclass(Quantized))
+        model(image)
+        routed.clear()
+        model(image)
+    assert routed == []
+
+
+def test_names_come_back_only_after_the_last_of_nested_subclass_calls():
+    class Quantized(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if not args[0].numel():
+                raise ValueError("inner")
+            with pytest.raises(ValueError, match="inner"):
+                stand_in(randn(0), args[1])
+            return function is F.conv2d
+
+    with installed(fast=True):
+        stand_in = F.conv2d
+        assert stand_in(randn(1), randn(1).as_subclass(Quantized)) is True
+        assert F.conv2d is stand_in
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
+        lambda x: F.scaled_dot_product_attention(x, x, x, scale=2.0),
+        lambda x: F.scaled_dot_product_attention(x, x, x[..., :4]),
+        lambda x: F.scaled_dot_product_attention(*[x.mT] * 3),
+        lambda x: F.scaled_dot_product_attention(*[x[0]] * 3),
+        lambda x: torch.autocast("cpu")(F.scaled_dot_product_attention)(x, x, x),
+        lambda x: attention.sdpa_kernel(attention.SDPBackend.MATH)(F.scaled_dot_product_attention)(x, x, x),
+    ],
+)
+def test_a_lane_at_hand_takes_no_other_call_of_its_size(change):
+    operand = randn(1, 2, 8, 8)
+    expected = change(operand)
+    with installed(fast=True):
+        for _ in range(3):
+            F.scaled_dot_product_attention(operand, operand, operand)
+        torch.testing.assert_close(change(operand), expected, atol=0, rtol=0, check_stride=True)
+
+
 def test_a_stand_in_can_be_copied_and_pickled():
     with installed(fast=True):
         assert F.conv2d is not ORIGINALS[0]

@@ -60,7 +60,9 @@ def _last(conv):
 
 
 ATTENTION = {
-    **{f"head {head}": lambda m, head=head: m.attention(20, 140, head) for head in (3, 40, 80, 128, 160, 512)},
+    **{
+        f"head {head}": lambda m, head=head: m.attention(20, 140, head) for head in (3, 40, 80, 128, 160, 512)
+    },
     "value head": lambda m: m.attention(head=64, value_head=20),
     "one of each": lambda m: m.attention(1, 1),
     "whole blocks": lambda m: m.attention(128, 256, 64),
@@ -80,7 +82,9 @@ ATTENTION = {
     "aligned mask": lambda m: m.attention(keys=96, mask=m(2, 1, 1, 96).expand(2, 1, 70, 96)),
     "lowest float": lambda m: m.attention(mask=_lowest(m)),
     "heads inside": lambda m: Attention(*m(2, 70, 3, 2, 32).permute(2, 0, 3, 1, 4)),
-    "odd strides": lambda m: Attention(m(1, 2, 9, 36)[..., :32], m(1, 2, 32, 70).mT, m(1, 2, 70, 32, offset=1)),
+    "odd strides": lambda m: Attention(
+        m(1, 2, 9, 36)[..., :32], m(1, 2, 32, 70).mT, m(1, 2, 70, 32, offset=1)
+    ),
     "shared keys": lambda m: Attention(m(3, 2, 9, 32), m(1, 2, 70, 32), m(70, 32)),
     "2D": lambda m: Attention(m(9, 32), m(70, 32), m(70, 32), m(9, 70) > 0),
     "5D": lambda m: Attention(m(2, 3, 1, 9, 8), m(3, 2, 7, 8), m(2, 1, 2, 7, 8), m(2, 1, 1, 9, 7)),
@@ -92,7 +96,9 @@ CONVOLUTION = {
     "1x1": lambda m: m.conv(20, 5, taps=(1, 1), padding=[0, 0]),
     "one position": lambda m: m.conv(sizes=(3, 3), padding=[0, 0], images=5),
     "1D": lambda m: m.conv(sizes=(50,), taps=(7,), padding=[9], dilation=[3]),
-    "3D": lambda m: m.conv(5, 6, (4, 7, 6), (2, 3, 1), stride=[1, 2, 3], padding=[1, 0, 2], dilation=[2, 1, 1]),
+    "3D": lambda m: m.conv(
+        5, 6, (4, 7, 6), (2, 3, 1), stride=[1, 2, 3], padding=[1, 0, 2], dilation=[2, 1, 1]
+    ),
     "strided": lambda m: m.conv(taps=(4, 2), stride=[2, 3], padding=[3, 0], dilation=[1, 2]),
     "groups": lambda m: m.conv(15, 21, groups=3),
     "depthwise": lambda m: m.conv(4, 8, groups=4),

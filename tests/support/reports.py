@@ -29,7 +29,7 @@ def results(statuses=None, devices=(NVIDIA,)):
         for op in OPS
         for dtype in DTYPES
         for route in routes_of(op, device.runtime)
-        if not route.last_resort
+        if route.is_usual
     )
 
 

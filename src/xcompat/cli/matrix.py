@@ -22,6 +22,10 @@ from xcompat.reporting.matrix import LEGEND, device_of, is_torchs_own, matrices,
 from xcompat.text import capitalized, counted, listing, printable, shorten
 
 _STYLES = {"plain": "", "quiet": "dim", "good": "green", "doubtful": "yellow", "bad": "bold red"}
+_SPARE_KERNELS = (
+    "Its own Triton kernels work here too. `xcompat tune -- COMMAND` chooses them where they are faster, "
+    "as they may be where the app has switched the library off."
+)
 
 
 def _print_matrix(console: Console, matrix: Table) -> None:
@@ -77,7 +81,14 @@ def _tuned_choices(policy: Policy) -> list[str]:
     tuned = (each for each in policy.decisions if each.source == "tuned")
     ops = [each.op for each in tuned if (each.device, each.op, each.dtype) not in overruled]
     if not ops:
-        return []
+        used = {(each.op, route) for each in policy.decisions for route in each.routes}
+        spare = (
+            name
+            for routes in policy.verified.values()
+            for name, each in routes.items()
+            if "triton" in each and (name.split()[0], "triton") not in used
+        )
+        return [_SPARE_KERNELS] * any(spare)
     kinds = f"{counted(len(ops), 'kind')} of call ({wording.op_names(dict.fromkeys(ops))})"
     return [f"Tuning found a faster route for {kinds}. `xcompat tune --reset` undoes that."]
 

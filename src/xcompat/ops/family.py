@@ -31,12 +31,20 @@ class RouteSpec(NamedTuple):
     """Its first call compiles or loads kernels, so the probe makes it beside the others."""
     drawback: str = ""
     """Why a GPU's calls are not left to torch where this is the only one of its routes."""
+    compiles: Callable[[str, str], dict[str, Call]] | None = None
+    """Gives cases for the kernels that it compiles for large calls. Probed only where no route before it works."""
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether every probe tries it."""
+        return not (self.last_resort or self.compiles)
 
 
 ON_LIBRARY = RouteSpec(LIBRARY, "the library", builtin=True)
 NATIVE = RouteSpec("native", "torch's own kernel", builtin=True)
 DECOMPOSED = RouteSpec("decomposed", "simpler operations")
 AS_PRODUCTS = RouteSpec("matmul", "matrix products")
+ON_TRITON = RouteSpec("triton", "xcompat's Triton kernel", runtimes=GPUS)
 LAST_RESORTS = (
     RouteSpec("float32", "the same op in float32", last_resort=True),
     RouteSpec("cpu", "the CPU", last_resort=True, runtimes=GPUS),

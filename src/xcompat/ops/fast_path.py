@@ -12,13 +12,12 @@ import contextlib
 import functools
 import inspect
 import pkgutil
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
 import torch.nn.functional as F
-from torch import Tensor
-from torch.overrides import has_torch_function
 
 from xcompat.ops import private
 from xcompat.ops.operation import REMEMBERED_SIGNATURES, Router, Shortcut
@@ -50,6 +49,9 @@ class FastPath(ABC):
         self._operation, self._router, self._is_open = operation, router, True
         self._lanes: dict[Hashable, Any] = {}
         self._aliases: dict[str, _Alias] = {}
+        self._away: dict[str, int] = {}
+        """For each name that is torch's for now, the calls under way that need it so."""
+        self._lock = threading.Lock()
         self._unregister: list[Callable[[], object]] = []
         for name in self.names:
             original = getattr(F, name)
@@ -72,7 +74,9 @@ class FastPath(ABC):
         """Someone who has wrapped a stand-in keeps it, but from now on it only passes calls through."""
         self._is_open = False
         self._lanes.clear()
-        self._restore_names()
+        for name, alias in self._aliases.items():
+            if getattr(F, name) is alias:
+                setattr(F, name, alias.__wrapped__)
         while self._unregister:
             self._unregister.pop()()
 
@@ -84,13 +88,25 @@ class FastPath(ABC):
             with contextlib.suppress(Exception):  # A newer torch may lack what a lane leans on.
                 self._lanes[brief] = self._lane(like, shortcut)
 
-    def _make_way(self, *operands: Any) -> None:
-        """A tensor subclass or a function mode may compare functions by identity."""
-        tensors = [each for each in operands if isinstance(each, Tensor)]
-        if has_torch_function(tensors) and not any(map(private.is_traced, tensors)):
-            self._restore_names()
+    def _by_its_own_name(self, original: private.Kernel, *args: Any, **kwargs: Any) -> Any:
+        """A tensor subclass or a function mode may compare functions by identity, so the name is torch's meanwhile."""
+        name = original.__name__
+        with self._lock:
+            if getattr(F, name) is self._aliases[name]:
+                setattr(F, name, original)
+                self._away[name] = 0
+            if is_counted := name in self._away:
+                self._away[name] += 1
+        try:
+            return original(*args, **kwargs)
+        finally:
+            if is_counted:
+                self._come_back(name, original)
 
-    def _restore_names(self) -> None:
-        for name, alias in self._aliases.items():
-            if getattr(F, name) is alias:
-                setattr(F, name, alias.__wrapped__)
+    def _come_back(self, name: str, original: private.Kernel) -> None:
+        with self._lock:
+            self._away[name] -= 1
+            if not self._away[name]:
+                del self._away[name]
+                if self._is_open and getattr(F, name) is original:
+                    setattr(F, name, self._aliases[name])

@@ -134,6 +134,19 @@ def hidden_from_compiler(kernel: Kernel) -> Kernel:
     return kernel
 
 
+def constant_to_compiler(function: Kernel) -> Kernel:
+    """As torch.compiler.assume_constant_result, which would import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return hidden_from_compiler(function)
+
+
+def metadata_check(*tensors: Tensor) -> Callable[..., bool]:
+    """Whether other tensors have the type, dispatch keys, dtype, device, sizes and strides of these."""
+    guards = _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    check: Callable[..., bool] = guards.check
+    return check
+
+
 def decomposing_in_export(function: str) -> Callable[[], object]:
     """torch.export takes a composite op with a kernel of ours for a whole one. Returns the undoing."""
     if not (is_composite(function) and hasattr(torch.library, "register_torch_dispatch")):
@@ -161,6 +174,11 @@ def suggested_format(tensor: Tensor) -> torch.memory_format:
 def is_transformed() -> bool:
     """Whether TorchScript is tracing, or torch.func is at work."""
     return bool(is_tracing() or _C._are_functorch_transforms_active())
+
+
+def has_tangents() -> bool:
+    """Whether forward-mode autograd is at work, whose tensors look like any other."""
+    return bool(_TORCH.autograd.forward_ad._current_level >= 0)
 
 
 def has_memory(tensor: Tensor) -> bool:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from xcompat import failures
 
 Run = Callable[[Any], Any]
 """Takes an op's arguments as one tuple."""
@@ -65,6 +68,27 @@ class Formula(Route):
 
     def kernel(self, operation: Any, like: Any, budget: int | None) -> Run:
         return lambda args: self._function(*args)
+
+
+@functools.cache
+def _triton_absence(device: torch.device) -> str | None:
+    try:
+        from xcompat.ops.triton_launch import tiles_on
+
+        tiles_on(device)
+    except Exception as error:  # It is not installed, lacks a C compiler, or does not know the card.
+        return f"Triton does not start: {failures.first_line(error)}"
+    return None
+
+
+class OnTriton(Route):
+    """Triton itself is imported only once such a route is considered."""
+
+    def objections(self, operation: Any, args: Any) -> Iterator[str]:
+        if args[0].dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            yield "it takes only float32, float16 and bfloat16"
+        elif absence := _triton_absence(args[0].device):
+            yield absence
 
 
 class _TorchsOwn(Route):

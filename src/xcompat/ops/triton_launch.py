@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import triton
 
+from xcompat import failures
 from xcompat.ops.triton_tiles import Card, Tiles, tiles_for
 
 VECTOR = 16
@@ -28,11 +29,13 @@ def _nothing() -> None:
 
 @functools.cache
 def tiles_on(device: torch.device) -> Tiles:
+    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 3):  # Its kernels took other arguments.
+        raise RuntimeError(f"xcompat needs Triton 3.3 or later, not {triton.__version__}")
     if not isinstance(_nothing, triton.JITFunction):
         return tiles_for(Card("interpreter", 1 << 20))
     driver = triton.runtime.driver.active
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
-        target = driver.get_current_target()  # Not torch's answer: under ZLUDA, Triton compiles for the Radeon.
+        target = driver.get_current_target()  # Under ZLUDA this is the Radeon, unlike torch's answer.
     shared_memory = driver.utils.get_device_properties(device.index)["max_shared_mem"]
     return tiles_for(Card(f"sm_{target.arch}" if target.backend == "cuda" else target.arch, shared_memory))
 
@@ -43,12 +46,19 @@ def _launcher(*call: Hashable) -> list[Any]:
     return []
 
 
-def launch(function: Any, blocks: int, tensors: Sequence[Any], *numbers: Any, warps: int, stages: int) -> None:
+def launch(
+    function: Any, blocks: int, tensors: Sequence[Any], *numbers: Any, warps: int, stages: int
+) -> None:
     """`tensors` start at a whole vector. The grid has one dimension, since the others end at 65,535."""
     device = tensors[0].get_device()
     known = _launcher(id(function), device, numbers, *[each is not None and each.dtype for each in tensors])
     with torch.cuda.device(device):
         if known:
             known[0][blocks, 1, 1](*tensors, *numbers)
-        elif compiled := function[blocks, 1, 1](*tensors, *numbers, num_warps=warps, num_stages=stages):
-            known.append(compiled)
+            return
+        try:
+            compiled = function[blocks, 1, 1](*tensors, *numbers, num_warps=warps, num_stages=stages)
+        except Exception as error:  # Each stage of Triton's compiler has errors of its own.
+            raise RuntimeError(f"Triton cannot build the kernel: {failures.first_line(error)}") from error
+    if compiled is not None:  # The interpreter compiles nothing.
+        known.append(compiled)

@@ -84,12 +84,21 @@ class Configuration:
 
                 self._undo_steps.append(Installation(self.policy, watch).undo)
 
+        def protect(package: str) -> None:
+            with _forgiving(strict, f"xcompat could not watch over {package}"):
+                from xcompat.pipeline import packages
+
+                self._undo_steps.append(packages.protect(package, self.policy.runtime))
+
         self._undo_steps.append(when_imported("torch", after=install))
+        for package in _ATTENTION_PACKAGES:
+            self._undo_steps.append(when_imported(package, after=functools.partial(protect, package)))
         self._undo_steps.append(when_imported("multiprocessing", after=_hand_down))
 
 
 _lock = threading.RLock()
 _active: list[tuple[Configuration, tuple[object, ...], Watch | None]] = []
+_ATTENTION_PACKAGES = ("sageattention", "flash_attn", "xformers.ops")
 _BAD_SETTINGS = "xcompat is ignoring its settings file"
 _NOTHING_ASKED: tuple[object, ...] = (None, {}, None)
 

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from xcompat.detection.model import Device, Runtime
 from xcompat.errors import XcompatError, warn
@@ -32,8 +32,8 @@ _LENGTH = 300
 class _Verdicts:
     """On one package, for each device, dtype and head size: kernels differ by all three."""
 
-    def __init__(self, name: str, runtime: Runtime, timeout: float) -> None:
-        self._name, self._runtime, self._timeout = name, runtime, timeout
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        self._name, self._runtime = name, runtime
         self._faults: dict[tuple[str, str, int], str] = {}
         self._lock = threading.Lock()
 
@@ -42,7 +42,9 @@ class _Verdicts:
         subject = device, dtype, head
         with self._lock:
             if subject not in self._faults:
-                is_covered = device.startswith("cpu" if self._runtime == "cpu" else "cuda") and dtype in DTYPES
+                is_covered = (
+                    device.startswith("cpu" if self._runtime == "cpu" else "cuda") and dtype in DTYPES
+                )
                 fault = self._faults[subject] = self._stored_or_tested(*subject) if is_covered else ""
                 if fault:
                     kind = f"{dtype} calls with head size {head}"
@@ -57,9 +59,9 @@ class _Verdicts:
             return stored
         call = replace(attention_call(dtype, (2, 2, _LENGTH, head)), device=device)
         try:
-            with TorchWorker(Setup(), self._timeout) as worker:
+            with TorchWorker(Setup(), START_SECONDS) as worker:
                 worker.use(Device("", self._runtime, device))
-                reply = worker.run(PackageCase(self._name, call), max(START_SECONDS, self._timeout))
+                reply = worker.run(PackageCase(self._name, call))
         except XcompatError as error:
             warn(f"xcompat could not test {PACKAGES[self._name].words}: {error}")
             return ""
@@ -80,7 +82,7 @@ def _is_broken(name: str, device: str, dtype: str, head: int) -> bool:
     return verdicts is not None and bool(verdicts.fault(device, dtype, head))
 
 
-def protect(name: str, runtime: Runtime, timeout: float) -> Callable[[], None]:
+def protect(name: str, runtime: str) -> Callable[[], None]:
     """Stand in for the attention function of this imported module. Returns what undoes that."""
     package, module = PACKAGES[name], sys.modules[name]
     original = getattr(module, package.function, None)
@@ -89,7 +91,7 @@ def protect(name: str, runtime: Runtime, timeout: float) -> Callable[[], None]:
 
     @functools.wraps(original)
     def attention(*args: Any, **kwargs: Any) -> Any:
-        query = args[0] if args else kwargs.get("q", kwargs.get("query"))
+        query: Any = args[0] if args else kwargs.get("q", kwargs.get("query"))
         if hasattr(query, "device") and _is_broken(
             name, str(query.device), dtype_name(query.dtype), query.shape[-1]
         ):
@@ -104,6 +106,6 @@ def protect(name: str, runtime: Runtime, timeout: float) -> Callable[[], None]:
         if getattr(module, package.function) is attention:
             setattr(module, package.function, original)
 
-    _in_force[name] = _Verdicts(name, runtime, timeout)
+    _in_force[name] = _Verdicts(name, cast(Runtime, runtime))
     setattr(module, package.function, attention)
     return undo

@@ -140,7 +140,9 @@ class ProbeRun:
 
         results: list[Result] = []
         for device, twins in session.models():
-            found = DeviceSweep(session.worker, device, session.ops, descriptors, known, heard).run()
+            found = DeviceSweep(
+                session.worker, device, session.ops, descriptors, known, heard, self._full
+            ).run()
             results += [*found, *(copy for twin in twins for copy in copies_for(found, twin))]
         return Sweep(session.devices, tuple(results))
 

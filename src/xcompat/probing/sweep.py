@@ -68,7 +68,9 @@ class DeviceSweep:
         census: Sequence[Descriptor] = (),
         known: Iterable[Result] = (),
         on_result: Callable[[Result, int, int], None] | None = None,
+        full: bool = False,
     ) -> None:
+        self._full = full
         self._worker, self._device, self._on_result = worker, device, on_result
         self._id = device.id or "cpu"
         self._library = LIBRARY_ROUTES[device.runtime]
@@ -96,7 +98,7 @@ class DeviceSweep:
 
     def run(self) -> list[Result]:
         self._worker.use(self._device)
-        usual = sorted((group for group in self._groups if not group.route.last_resort), key=self._order)
+        usual = sorted((group for group in self._groups if group.route.is_usual), key=self._order)
         suspects = [group for group in usual if self._descriptor_for(group)]
         for group in suspects:  # They would take the work in the background down with them.
             self._settle(group)
@@ -107,6 +109,9 @@ class DeviceSweep:
             for group in groups:
                 self._settle(group)
             self._retest_siblings_of_faults([group for group in groups if group.route.builtin])
+        for group in self._groups:
+            if group.route.compiles and (self._full or self._has_nothing_better(group)):
+                self._settle(group)
         for group in self._groups:
             if group.route.last_resort and self._lacks_a_route(group.op, group.dtype):
                 self._settle(group)
@@ -145,7 +150,8 @@ class DeviceSweep:
 
     def only(self, op: str, dtype: str, route: str) -> Result:
         self._worker.use(self._device)
-        return self._measure(Group(op, dtype, RouteSpec(route, "")))
+        known = (each for each in routes_of(op, self._device.runtime) if each.name == route)
+        return self._measure(Group(op, dtype, next(known, RouteSpec(route, ""))))
 
     def _order(self, group: Group) -> tuple[object, ...]:
         op = OPS[group.op]
@@ -174,6 +180,13 @@ class DeviceSweep:
                     if ticket is None:
                         return
 
+    def _has_nothing_better(self, group: Group) -> bool:
+        routes = routes_of(group.op, self._device.runtime)
+        better = (
+            self._results[group.op, group.dtype, each.name] for each in routes[: routes.index(group.route)]
+        )
+        return all(result.status not in ("ok", "inconclusive") for result in better)
+
     def _lacks_a_route(self, op: str, dtype: str) -> bool:
         results = [result for key, result in self._results.items() if key[:2] == (op, dtype)]
 
@@ -194,7 +207,7 @@ class DeviceSweep:
         if result.status in ("ok", "slow"):
             self._living.add(group.kernel)
         if self._on_result:
-            total = sum(not each.route.last_resort for each in self._groups)
+            total = sum(each.route.is_usual for each in self._groups)
             self._on_result(result, min(len(self._results), total), total)
 
     def _infer(self, group: Group) -> Result | None:
@@ -225,9 +238,9 @@ class DeviceSweep:
 
     def _measure(self, group: Group, runs: int = 2) -> Result:
         op, dtype, route = group
-        replies = (
-            (name, self._reply(group, name, call, runs)) for name, call in self._cases(op, dtype).items()
-        )
+        own = route.compiles(op, dtype) if route.compiles and not OPS[op].follows else {}
+        cases = self._cases(op, dtype) | {name: replace(call, device=self._id) for name, call in own.items()}
+        replies = ((name, self._reply(group, name, call, runs)) for name, call in cases.items())
         result, seen = summarize(op, dtype, route.name, self._id, replies)
         self._replies[op, dtype, route.name] = seen
         if any(reply.status == "ok" for reply in seen):

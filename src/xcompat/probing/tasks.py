@@ -57,6 +57,13 @@ class Case(Task[CaseReply]):
 
 
 @dataclass(frozen=True)
+class PackageCase(Task[Reply]):
+    module = "xcompat.probing.worker.package_case"
+    package: str
+    call: Call
+
+
+@dataclass(frozen=True)
 class Timing:
     """The readings of one route in a race."""
 

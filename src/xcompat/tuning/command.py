@@ -33,12 +33,13 @@ def tune_command(command: Sequence[str], budget: float, spare_stdout: bool = Fal
         )
     if ended.failure is not None:
         say("The command failed. Only the calls that it had made by then are timed.")
-    app = max(recordings, key=lambda each: sum(each.counts)).interpreter
+    busiest = max(recordings, key=lambda each: sum(each.counts))
+    app, flags_off = busiest.interpreter, busiest.flags_off
     alike = [each for each in recordings if each.interpreter.python == app.python]
     wanted = demand.grouped(pair for each in alike for pair in zip(each.calls, each.counts, strict=True))
     narrator = Narrator(f"Timing {len(wanted)} kinds of call...")
     try:
-        return run_job(app, tune, budget, None, wanted, progress=narrator)
+        return run_job(app, tune, budget, None, wanted, flags_off, progress=narrator)
     except KeyboardInterrupt:
         say("Stopped. What was measured so far is stored.")
         raise

@@ -7,10 +7,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xcompat.ops import builtin_routes, route_words
+from xcompat.calls import Call
+from xcompat.detection.model import Device
+from xcompat.ops import builtin_routes, route_words, routes_of
 from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
 from xcompat.policy.model import Decision, Policy
+from xcompat.probing.setups import Setup
+from xcompat.probing.sweep import DeviceSweep
 from xcompat.probing.tasks import Race, Timing, TorchWorker
 from xcompat.progress import Progress
 from xcompat.store import routes as stored
@@ -79,9 +83,29 @@ def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: 
     return _race(worker, demand, (row.before.route, row.after.route), avoid)
 
 
-def _decision(row: Row, policy: Policy) -> Decision:
+def _compiled_routes(
+    worker: TorchWorker, device: Device, call: Call, tried: dict[tuple[str, ...], str]
+) -> tuple[str, ...]:
+    """Those that work. The probe leaves them out where a better route does, so they may be tested only now."""
+    subjects = [
+        (call.device, call.op, call.dtype, each.name)
+        for each in routes_of(call.op, device.runtime)
+        if each.compiles
+    ]
+    for subject in subjects:
+        if subject not in tried:
+            tried[subject] = DeviceSweep(worker, device, [call.op]).only(*subject[1:]).status
+    return tuple(subject[-1] for subject in subjects if tried[subject] == "ok")
+
+
+def _switched_off(op: str, policy: Policy, flags_off: Sequence[str]) -> list[str]:
+    return [route.name for route in routes_of(op, policy.runtime) if route.flag in flags_off]
+
+
+def _decision(row: Row, policy: Policy, flags_off: Sequence[str]) -> Decision:
     chosen, verified = row.after.route, policy.verified[row.device][f"{row.op} {row.dtype}"]
-    avoid = tuple(route for route in builtin_routes(row.op, policy.runtime) if route != chosen)
+    spared = (chosen, *_switched_off(row.op, policy, flags_off))
+    avoid = tuple(route for route in builtin_routes(row.op, policy.runtime) if route not in spared)
     gain = row.before.seconds / row.after.seconds
     new, old = (route_words(row.op, route) for route in (chosen, row.before.route))
     reason = f"{new} is {gain:.1f} times as fast as {old} for calls like {row.sizes}"
@@ -89,25 +113,35 @@ def _decision(row: Row, policy: Policy) -> Decision:
     return Decision(row.device, row.op, row.dtype, avoid, routes, reason, "tuned", row.size_class)
 
 
-def _store(rows: Sequence[Row], policy: Policy) -> None:
+def _store(rows: Sequence[Row], policy: Policy, flags_off: Sequence[str]) -> None:
     """Size classes that were not measured this time keep their earlier choice."""
     stack, measured = stack_key(), {(row.device, row.op, row.dtype, row.size_class) for row in rows}
     kept = [old for old in stored.tuned(stack) if (old.device, old.op, old.dtype, old.only) not in measured]
-    won = [_decision(row, policy) for row in rows if row.after.route != row.before.route]
+    won = [_decision(row, policy, flags_off) for row in rows if row.after.route != row.before.route]
     stored.set_tuned(stack, kept + won)
 
 
 def tune(
-    budget: float, device: str | None, wanted: tuple[Demand, ...] | None = None, *, progress: Progress
+    budget: float,
+    device: str | None,
+    wanted: tuple[Demand, ...] | None = None,
+    flags_off: tuple[str, ...] = (),
+    *,
+    progress: Progress,
 ) -> Tuning:
-    """Without `wanted`, tune for the usual apps. What was measured is stored even if this is interrupted."""
+    """Without `wanted`, tune for the usual apps. What was measured is stored even if this is interrupted.
+
+    The routes that the app has switched off with `flags_off` do not race, and are left to its switches.
+    """
     report = probe(device, progress=progress)
     policy = decide(report)
     devices = {each.id: each for each in (report.repaired or report.environment).devices}
     queue = [each for name in policy.verified for each in demands.usual(name)] if wanted is None else wanted
     avoided = {(each.device, each.op, each.dtype): each.avoid for each in policy.decisions}
     rows: list[Row] = []
-    with TorchWorker(report.setup, case_timeout(), progress.compiling, threads=None) as worker:
+    setup = report.setup.plus(Setup(flags=dict.fromkeys(flags_off, False)))
+    tried: dict[tuple[str, ...], str] = {result.subject: result.status for result in report.final_results}
+    with TorchWorker(setup, case_timeout(), progress.compiling, threads=None) as worker:
         worker.hello()
         deadline, reached = time.monotonic() + budget, 0
         try:
@@ -115,11 +149,16 @@ def tune(
                 call = queue[reached].call
                 progress.step(f"Timing {call.op} in {call.dtype}", reached, len(queue))
                 routes = policy.verified.get(call.device, {}).get(f"{call.op} {call.dtype}", ())
+                started = time.monotonic()
+                routes += _compiled_routes(worker, devices[call.device], call, tried) if routes else ()
+                deadline += time.monotonic() - started  # The budget is for timing, not for compiling.
+                off = _switched_off(call.op, policy, flags_off)
+                routes = tuple(each for each in dict.fromkeys(routes) if each not in off)
                 if len(routes) > 1:
                     worker.use(devices[call.device])
                     avoid = avoided.get((call.device, call.op, call.dtype), ())
                     rows += filter(None, [_measure(worker, queue[reached], routes, avoid)])
                 reached += 1
         finally:
-            _store(rows, policy)
+            _store(rows, policy, flags_off)
     return Tuning(tuple(rows), len(queue) - reached, reached - len(rows))

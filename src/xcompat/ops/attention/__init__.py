@@ -5,7 +5,7 @@ from dataclasses import replace
 from xcompat.calls import Call
 from xcompat.ops.attention import cases
 from xcompat.ops.attention.quirks import QUIRKS
-from xcompat.ops.family import GPUS, LAST_RESORTS, RUNTIMES, Family, RouteSpec, with_backward
+from xcompat.ops.family import GPUS, LAST_RESORTS, ON_TRITON, RUNTIMES, Family, RouteSpec, with_backward
 
 _CUDNN, _FLASH, _EFFICIENT, _MATH = (
     RouteSpec(name, f"{words} attention", builtin=True, runtimes=runtimes, flag=f"sdpa.{name}")
@@ -18,6 +18,7 @@ _CUDNN, _FLASH, _EFFICIENT, _MATH = (
 )
 _ROUTES = (
     *(_CUDNN._replace(slow_to_start=True), _FLASH, _EFFICIENT),
+    ON_TRITON._replace(compiles=cases.tile_cases),
     RouteSpec("chunked", "plain attention in chunks"),
     _MATH._replace(drawback="this card has no fast attention, and math attention needs much memory"),
     *LAST_RESORTS,

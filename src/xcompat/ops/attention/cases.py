@@ -40,6 +40,14 @@ def cases(op: str, dtype: str, card: str) -> dict[str, Call]:
     }
 
 
+def tile_cases(op: str, dtype: str) -> dict[str, Call]:
+    mask = TensorSpec((1, 1, 300, 300), "bool", fill="sparse")
+    return {
+        "several tiles, head size 128": attention_call(dtype, (1, 2, 300, 128)),
+        "several tiles, masked": attention_call(dtype, (1, 2, 300, 128), mask=mask),
+    }
+
+
 def with_operands(call: Call, **fields: object) -> Call:
     for name in ("query", "key", "value"):
         call = changed(call, name, **fields)

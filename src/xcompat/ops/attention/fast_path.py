@@ -2,57 +2,102 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import has_torch_function_unary as is_overridden
+from torch.overrides import has_torch_function_variadic as is_overridden
 
 from xcompat.ops import private
-from xcompat.ops.attention.kernels import Attention, OnOperands
+from xcompat.ops.attention.kernels import ALIGNMENT, Attention, OnOperands
 from xcompat.ops.fast_path import FastPath
-from xcompat.ops.operation import Shortcut
+from xcompat.ops.operation import Router, Shortcut
+
+_OPTIONS = ("attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
+_KEPT_AT_HAND = 256
 
 
 class AttentionFastPath(FastPath):
     names = ("scaled_dot_product_attention",)
 
+    def __init__(self, operation: Any, router: Router) -> None:
+        self._at_hand: dict[tuple[int, int], tuple[Any, ...]] = {}
+        """By the operands' sizes: a lane for a call with no mask, gradient or autocast, and how to know another."""
+        super().__init__(operation, router)
+        self._unregister.append(self._at_hand.clear)
+
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
-        operation, lanes, modes = self._operation, self._lanes, private.dispatch_modes
-        key_of, switches, autocast_dtype = operation.key, operation.switches, operation.autocast_dtype
-        is_compiling, may_autocast = torch.compiler.is_dynamo_compiling, private.may_autocast
+        at_hand, switches, is_compiling = (
+            self._at_hand,
+            self._operation.switches,
+            torch.compiler.is_dynamo_compiling,
+        )
 
         def attention(
             query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: Any = 0.0,
             is_causal: Any = False, *, scale: Any = None, enable_gqa: Any = False,
         ) -> Any:  # fmt: skip
-            call = None
-            if not (is_compiling() or modes()):
+            if is_compiling():
+                run = original
+            elif is_overridden(query, key, value, attn_mask):
+                run = functools.partial(self._by_its_own_name, original)
+            else:
                 try:
-                    if not is_overridden(query):
-                        call = key_of(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-                    brief = call, switches(), may_autocast() and autocast_dtype()
-                    lane = lanes.get(brief)
-                except private.FAILURES:  # Nested and batched tensors have no strides or no memory.
-                    call = lane = None
-                if lane:
-                    try:
-                        return lane(query, key, value, attn_mask)
-                    except private.FAILURES:  # torch's own path has the right result, or the right error.
-                        lanes[brief] = None
-                elif call is None:
-                    self._make_way(query, key, value, attn_mask)
-            output = original(
+                    if attn_mask is None and (known := at_hand.get((query.numel(), key.numel()))):
+                        fits, causal, gqa, rest, lane = known
+                        if (
+                            fits(query, key, value) and is_causal is causal and enable_gqa is gqa
+                            and (dropout_p, scale, switches()) == rest
+                            and not (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT
+                        ):  # fmt: skip
+                            return lane(query, key, value, None)
+                except Exception:  # The longer way has the right result, or the right error.
+                    at_hand.clear()
+                call = query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
+                return self._looked_up(original, call)
+            return run(
                 query, key, value, attn_mask=attn_mask, dropout_p=dropout_p, is_causal=is_causal,
                 scale=scale, enable_gqa=enable_gqa,
             )  # fmt: skip
-            is_new = call is not None and brief not in lanes and brief[1] == switches()
-            if is_new and (shortcut := self._router.settled(call)):
-                like = Attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-                self._remember(brief, like, shortcut)
-            return output
 
         return attention
+
+    def _looked_up(self, original: private.Kernel, args: tuple[Any, ...]) -> Any:
+        operation, lanes = self._operation, self._lanes
+        try:
+            call = None if private.dispatch_modes() else operation.key(*args)
+            brief = call, operation.switches(), private.may_autocast() and operation.autocast_dtype()
+            lane = lanes.get(brief)
+        except Exception:  # Nested and batched tensors have no strides or no memory.
+            call = lane = None
+        if lane:
+            try:
+                output = lane(*args[:4])
+            except Exception:  # torch's own path has the right result, or the right error.
+                lanes[brief] = None
+            else:
+                if args[3] is None and not brief[2]:
+                    self._keep_at_hand(Attention(*args), brief[1], lane)
+                return output
+        output = original(*args[:3], **dict(zip(_OPTIONS, args[3:], strict=True)))
+        is_new = call is not None and brief not in lanes and brief[1] == operation.switches()
+        if is_new and (shortcut := self._router.settled(call)):
+            self._remember(brief, Attention(*args), shortcut)
+        return output
+
+    def _keep_at_hand(self, like: Attention, switches: object, lane: OnOperands) -> None:
+        operands, size = like[:3], (like.query.numel(), like.key.numel())
+        if size in self._at_hand or any(
+            each.requires_grad or each.data_ptr() % ALIGNMENT for each in operands
+        ):
+            return
+        if len(self._at_hand) > _KEPT_AT_HAND:
+            self._at_hand.clear()
+        with contextlib.suppress(*private.FAILURES):
+            rest = like.dropout, like.scale, switches
+            self._at_hand[size] = private.metadata_check(*operands), like.causal, like.gqa, rest, lane
 
     def _lane(self, like: Attention, shortcut: Shortcut) -> OnOperands | None:
         operation = self._operation

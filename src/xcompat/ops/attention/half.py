@@ -85,7 +85,7 @@ def _with_half_scores(call: Attention, bounds: Callable[[], tuple[float, float]]
 
     product, bias = bounds()
     if not (product <= _LARGEST_PRODUCT and bias <= _SMALL_SCORE):
-        scores.set_()  # Frees its memory.
+        scores.untyped_storage().resize_(0)
         return kernels.in_chunks(call, _with_wide_scores, math.prod(shape) * _HALF_BYTES // _WIDE_BYTES)
     if product * scale + bias > _SMALL_SCORE:
         tops = score(query, key, 1 / (scale * _SHRINK)).amax(-1, keepdim=True)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from xcompat.ops import private
+from xcompat.ops.attention.quirks import FUSED
 from xcompat.ops.attention.realign import fresh_copy
 from xcompat.ops.operation import needs_grad, spans
 
@@ -41,8 +42,11 @@ class Attention(NamedTuple):
 
     @property
     def scores_shape(self) -> tuple[int, ...]:
+        query, key = self.query.shape, self.key.shape
+        if query[:-2] == key[:-2] == self.value.shape[:-2]:
+            return *query[:-1], key[-2]
         shapes = [(*each.shape[:-3], 1) if self.gqa else each.shape[:-2] for each in (self.key, self.value)]
-        return *broadcast(self.query.shape[:-2], *shapes), self.query.shape[-2], self.key.shape[-2]
+        return *broadcast(query[:-2], *shapes), query[-2], key[-2]
 
 
 RunAttention = Callable[[Attention], Tensor]
@@ -135,6 +139,15 @@ def memory_order(tensor: Tensor) -> tuple[int, ...] | None:
     if tensor.dim() != 4 or not 0 < tensor.stride(1) < tensor.stride(2):
         return None
     return (2, 0, 1, 3) if 0 < tensor.stride(0) < tensor.stride(2) else HEADS_INSIDE
+
+
+def result_order(backend: str, query: Tensor) -> tuple[int, ...] | None:
+    """The axes of the backend's result, outermost first. None if it is contiguous."""
+    if backend not in FUSED:
+        return None
+    if query.dim() == 3:  # From 2.14, torch gives such a call a batch of one.
+        return (1, 0, 2) if result_order(backend, query[None]) else None
+    return HEADS_INSIDE if backend == "efficient" else memory_order(query)
 
 
 def realigned(tensor: Tensor) -> Tensor:
@@ -313,6 +326,9 @@ class _Recomputed(torch.autograd.Function):
         return None, *(next(found) if needed else None for needed in wanted)
 
 
+recomputed: Callable[..., Tensor] = _Recomputed.apply
+
+
 def in_chunks(call: Attention, run: RunAttention, scores: int) -> Tensor:
     """Run on at most about `scores` scores at a time: whole heads first, then rows of queries."""
     call = without_groups(call)
@@ -323,10 +339,7 @@ def in_chunks(call: Attention, run: RunAttention, scores: int) -> Tensor:
             whole = Attention(*operands, *part[4:])  # type: ignore[call-arg]
             return run(_with_causal_mask(whole, first_row) if whole.causal else whole)
 
-        if not recompute:
-            return compute(*part[:4])
-        output: Tensor = _Recomputed.apply(compute, *part[:4])  # type: ignore[no-untyped-call]
-        return output
+        return recomputed(compute, *part[:4]) if recompute else compute(*part[:4])
 
     def split(part: Attention) -> Tensor:
         shape = part.scores_shape

@@ -19,6 +19,9 @@ from xcompat.ops.attention.quirks import FUSED
 from xcompat.ops.attention.routes import ROUTES
 from xcompat.ops.operation import Operation, Router, needs_grad
 
+_LONGEST_TRITON_HEAD = 512
+"""In bytes."""
+
 
 class AttentionOperation(Operation[Attention]):
     functions = ("aten::scaled_dot_product_attention",)
@@ -91,8 +94,16 @@ class AttentionOperation(Operation[Attention]):
         if fast:
             yield AttentionFastPath(self, router).remove
 
+    def ranked(self, routes: list[str], args: Attention) -> list[str]:
+        if not args.query.is_cuda or any(route in FUSED for route in routes):
+            return routes
+        # The Triton kernel makes the scores anew for each part of a long head.
+        is_long = args.value.shape[-1] * args.value.element_size() > _LONGEST_TRITON_HEAD
+        ours = ("chunked", "triton") if is_long else ("triton", "chunked")
+        return [*(route for route in ours if route in routes), *routes]
+
     def layout(self, like: Attention, taken: str) -> Callable[[Tensor], Tensor]:
-        return functools.partial(_laid_out, order=_memory_order(taken, like.query))
+        return functools.partial(_laid_out, order=kernels.result_order(taken, like.query))
 
     def as_fast_path(self, route: str, args: Attention, taken: str) -> Callable[[], object] | None:
         if needs_grad(args) or any(guard.applies(args) for guard in self.guards):
@@ -119,24 +130,15 @@ def _straight_to(route: str, like: Attention, taken: str) -> OnOperands | None:
     run = kernels.prepared_for(route, like) if route in FUSED else None
     if run is None or route == taken:
         return run
-    order = _memory_order(taken, like.query)
+    order = kernels.result_order(taken, like.query)
     # cuDNN's layout, and that of a broadcast query, differ between versions of torch.
     if (
-        order == HEADS_INSIDE == _memory_order(route, like.query)
+        order == HEADS_INSIDE == kernels.result_order(route, like.query)
         and route != "cudnn"
         and all(like.query.stride())
     ):
         return run
     return lambda *operands: _laid_out(run(*operands), order)
-
-
-def _memory_order(backend: str, query: Tensor) -> tuple[int, ...] | None:
-    """The axes of the backend's result, outermost first. None if it is contiguous."""
-    if backend not in FUSED:
-        return None
-    if query.dim() == 3:  # From 2.14, torch gives such a call a batch of one.
-        return (1, 0, 2) if _memory_order(backend, query[None]) else None
-    return HEADS_INSIDE if backend == "efficient" else kernels.memory_order(query)
 
 
 def _laid_out(output: Tensor, order: tuple[int, ...] | None) -> Tensor:

@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from xcompat.ops import private
 from xcompat.ops.attention import kernels
-from xcompat.ops.attention.kernels import Attention, RunAttention
+from xcompat.ops.attention.kernels import HEADS_INSIDE, Attention, RunAttention
+from xcompat.ops.memory import spare_bytes
 from xcompat.ops.operation import HALF_TYPES, Operation, needs_grad
-from xcompat.ops.route import ELSEWHERE, Route
+from xcompat.ops.route import ELSEWHERE, OnTriton, Route, tensors_in
 
 BYTES_PER_SCORE = 16
 """Scores, masked scores and weights in float32, and the mask."""
@@ -102,9 +104,51 @@ class _InChunks(Route):
         return lambda args: kernels.in_chunks(args, self._run, (budget or SCORE_BYTES) // BYTES_PER_SCORE)
 
 
+def _is_plain(args: Attention) -> bool:
+    return not args.dropout and all(each.numel() for each in args[:3])
+
+
+class _Chunked(_InChunks):
+    def kernel(self, operation: Operation[Attention], like: Attention, budget: int | None) -> RunAttention:
+        if not like.query.is_cuda or not all(map(private.has_memory, tensors_in(like))):
+            return super().kernel(operation, like, budget)
+        from xcompat.ops.attention.half import in_half_precision
+
+        needed, device = math.prod(like.scores_shape) * BYTES_PER_SCORE, like.query.device
+        suits_half = like.query.dtype in HALF_TYPES and _is_plain(like)
+
+        def run(args: Attention) -> Tensor:
+            room = budget or (spare_bytes(device, SCORE_BYTES) if needed > SCORE_BYTES else SCORE_BYTES)
+            if suits_half and not (
+                needs_grad(args[:4]) or private.dispatch_modes() or private.has_tangents()
+            ):
+                return in_half_precision(args, room)
+            return kernels.in_chunks(args, self._run, room // BYTES_PER_SCORE)
+
+        return run
+
+
+class _OnTriton(OnTriton):
+    def objections(self, operation: Operation[Attention], args: Attention) -> Iterator[str]:
+        if not _is_plain(args):
+            yield "it takes no dropout and no empty operand"
+        elif not all(private.has_memory(each) or private.is_traced(each) for each in tensors_in(args)):
+            yield "an operand is a wrapper without memory of its own"
+        else:
+            yield from super().objections(operation, args)
+
+    def kernel(self, operation: Operation[Attention], like: Attention, budget: int | None) -> RunAttention:
+        from xcompat.ops.attention.on_triton import on_triton
+
+        heads_inside = kernels.result_order(operation.taken(like), like.query) == HEADS_INSIDE
+        in_chunks = ROUTES["chunked"].kernel(operation, like, budget)
+        return lambda args: on_triton(args, heads_inside, in_chunks)
+
+
 ROUTES: dict[str, Route] = {
     **{route.name: route for route in (_Cudnn(), _Flash(), _Efficient())},
-    "chunked": _InChunks(kernels.plain),
+    "triton": _OnTriton(),
+    "chunked": _Chunked(kernels.plain),
     "math": _InChunks(kernels.on_math_backend),
     **ELSEWHERE,
 }

@@ -37,7 +37,9 @@ def _products(
     HEAD: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     if HEAD <= DEPTH:
-        products = tl.dot(query, tl.trans(_load(key_rows, present, 0, DEPTH, HEAD)), input_precision=PRECISION)
+        products = tl.dot(
+            query, tl.trans(_load(key_rows, present, 0, DEPTH, HEAD)), input_precision=PRECISION
+        )
     else:
         products = tl.zeros([query_rows.shape[0], key_rows.shape[0]], tl.float32)
         for first in range(0, HEAD, DEPTH):
@@ -87,7 +89,9 @@ def _attend(
             decay = tl.exp2(top - new_top)
             total, top = total * decay + tl.sum(weights, 1), new_top
             value = _load(V + at * v_row, None, first_column, WIDTH, VALUE_HEAD)
-            output = tl.dot(weights.to(value.dtype), value, output * decay[:, None], input_precision=PRECISION)
+            output = tl.dot(
+                weights.to(value.dtype), value, output * decay[:, None], input_precision=PRECISION
+            )
 
     # A mask may hold the lowest float, which would overflow in base 2.
     before: tl.constexpr = _LOG2_E if Mask is None else 1.0
@@ -146,11 +150,19 @@ def _readable_mask(mask: Tensor, scores: tuple[int, ...]) -> Tensor:
     return _four_dimensional(mask.expand(*scores[:-1], -1), scores[:-3])
 
 
-def attend(call: Attention, heads_inside: bool = False) -> Tensor:
-    """For a call without dropout or empty operands. It records no gradients.
+def _empty(like: Tensor, shape: tuple[int, ...], heads_inside: bool) -> Tensor:
+    if heads_inside:
+        return like.new_empty(shape[0], shape[2], shape[1], shape[3]).transpose(1, 2)
+    return like.new_empty(shape)
 
-    The result is contiguous, or with `heads_inside` a 4D view of a tensor with the heads inside the length.
-    """
+
+def result_for(call: Attention, heads_inside: bool) -> Tensor:
+    """Unwritten. It is contiguous, or for a 4D call may have its heads inside its length."""
+    return _empty(call.query, (*call.scores_shape[:-1], call.value.shape[-1]), heads_inside)
+
+
+def attend(call: Attention, heads_inside: bool = False) -> Tensor:
+    """For a call without dropout or empty operands. It records no gradients."""
     shape, scale, itemsize = call.scores_shape, call.scaling, call.query.element_size()
     batch, (heads, queries, keys), unit = shape[:-3], (1, *shape)[-3:], VECTOR // itemsize
     operands = call.query if scale >= 0 else -call.query, call.key, call.value
@@ -158,10 +170,7 @@ def attend(call: Attention, heads_inside: bool = False) -> Tensor:
     if query.shape[1] != heads:
         query = query.expand(-1, heads, -1, -1)
     count, head, value_head = query.shape[0], query.shape[-1], value.shape[-1]
-    if heads_inside:
-        output = query.new_empty(count, queries, heads, value_head).transpose(1, 2)
-    else:
-        output = query.new_empty(count, heads, queries, value_head)
+    output = _empty(query, (count, heads, queries, value_head), heads_inside)
     mask = None if call.mask is None else _readable_mask(call.mask, shape)
     mask_unit = 1 if mask is None else VECTOR // mask.element_size()
     tiles = tiles_on(query.device)
@@ -175,5 +184,6 @@ def attend(call: Attention, heads_inside: bool = False) -> Tensor:
         unit, mask_unit, head, value_head, tiles.precision, *tile[:4], warps=tile.warps, stages=tile.stages,
     )  # fmt: skip
     if value_head != call.value.shape[-1]:
-        output = output[..., : call.value.shape[-1]].clone()
+        unpadded = output[..., : call.value.shape[-1]]
+        return result_for(call, heads_inside).copy_(unpadded.view(*shape[:-1], -1))
     return output if len(shape) == 4 else output.view(*shape[:-1], -1)

@@ -13,6 +13,7 @@ from xcompat.ops.family import (
     LAST_RESORTS,
     NATIVE,
     ON_LIBRARY,
+    ON_TRITON,
     RUNTIMES,
     SEEN_ON_H100,
     SEEN_ON_H200,
@@ -26,6 +27,7 @@ from xcompat.ops.family import (
 _DESCRIPTORS = (1, 2, 3, 4, 5, 15, 16, 17, "miopenTensor", "miopenConvolution")
 _FORWARD, _BACKWARD_FILTER, _BACKWARD_DATA = 10, 11, 12
 _GEOMETRY = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0, "groups": 1}
+_ON_TRITON = ON_TRITON._replace(compiles=cases.tile_cases)
 
 
 def _ops(dims: int) -> Iterator[Op]:
@@ -43,8 +45,8 @@ def _ops(dims: int) -> Iterator[Op]:
         ("conv_transpose", "transposed convolution", _BACKWARD_DATA, _FORWARD, [forward_conv]),
     ):
         for suffix, part, descriptor, routes in (
-            ("", "", own, instead),
-            ("_backward_data", "'s input gradient", mirrored, [forward_conv]),
+            ("", "", own, [*instead, _ON_TRITON]),
+            ("_backward_data", "'s input gradient", mirrored, [forward_conv, _ON_TRITON]),
             ("_backward_weight", "'s weight gradient", _BACKWARD_FILTER, []),
         ):
             yield Op(

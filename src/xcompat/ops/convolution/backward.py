@@ -100,7 +100,7 @@ class ConvolutionBackward(Operation[Gradients]):
     ops = tuple(op.name for op in FAMILY.ops if "backward" in op.kind)
     routes = {
         LIBRARY: TORCHS_OWN,
-        **{name: _Mirrored(name) for name in ("forward_conv", "native", "matmul")},
+        **{name: _Mirrored(name) for name in ("forward_conv", "triton", "native", "matmul")},
         **ELSEWHERE,
     }
     guards = (

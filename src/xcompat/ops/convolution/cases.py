@@ -55,6 +55,15 @@ def conv_call(
     return Call(op, "aten::_convolution", dtype, tensors | {"bias": TensorSpec((channels,), dtype)}, options)
 
 
+def tile_cases(op: str, dtype: str) -> dict[str, Call]:
+    if op != "conv2d":  # All of them run on the same kernels.
+        return {}
+    return {
+        "several tiles": conv_call(op, dtype, (2, 72, 12, 12), 136, 3, padding=1),
+        "several tiles, channels_last": conv_call(op, dtype, (2, 72, 12, 12), 136, 3, last=True),
+    }
+
+
 # name: (input shape, output channels, kernel, the rest). On the CPU, torch runs a small batch of one
 # without oneDNN; on a GPU, it runs depthwise convolutions without cuDNN.
 _VARIANTS: dict[str, dict[str, tuple[tuple[int, ...], int, int, dict[str, Any]]]] = {

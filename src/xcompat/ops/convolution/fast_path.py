@@ -71,14 +71,11 @@ class ConvolutionFastPath(FastPath):
         is_compiling = torch.compiler.is_dynamo_compiling
 
         def convolution(input: Any, weight: Any, bias: Any = None, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or dispatch_modes():
+            if is_compiling():
                 return original(input, weight, bias, *args, **kwargs)
-            if (
-                type(input) is not Tensor
-                or type(weight) not in PLAIN_TYPES
-                or is_overridden(input, weight, bias)
-            ):
-                self._make_way(input, weight, bias)
+            if is_overridden(input, weight, bias):
+                return self._by_its_own_name(original, input, weight, bias, *args, **kwargs)
+            if type(input) is not Tensor or type(weight) not in PLAIN_TYPES or dispatch_modes():
                 return original(input, weight, bias, *args, **kwargs)
             try:
                 brief = (

@@ -29,6 +29,7 @@ from xcompat.ops.operation import Guard, Operation, Router
 
 _COLUMNS_PER_REWRITE, _COLUMNS_PER_WEIGHT = 16 << 20, 4
 """An H100 unfolds this many elements in the time that a rewrite takes to start, and to flip one weight."""
+_FEWEST_TRITON_CHANNELS = 8
 _LIBRARY_BACKENDS = ("Cudnn", "Miopen", "Mkldnn", "???")  # torch has no name for oneDNN's transposed one.
 
 
@@ -107,9 +108,16 @@ class Convolution(Operation[Conv]):
         return self.library if backend.startswith(_LIBRARY_BACKENDS) else "native"
 
     def ranked(self, routes: list[str], args: Conv) -> list[str]:
-        if not args.input.is_cuda or args.transposed:
+        if not args.input.is_cuda:
             return routes
         scratch = native_scratch_bytes(args)
+        # The native kernel unfolds nothing for a pointwise call, and a depthwise one would leave our tiles empty.
+        if not scratch or (args.groups > 1 and args.weight.shape[1] < _FEWEST_TRITON_CHANNELS):
+            routes = _put_before(routes, "native", "triton")
+        elif "triton" in routes:
+            routes = _put_before(routes, "triton", "native")
+        if args.transposed:
+            return routes
         # In tiles the native kernel copies three times as much, and with dilation it launches for each bias.
         if scratch > COLUMN_BYTES or (max(args.dilation) > 1 and args.bias is not None):
             return _put_before(routes, "matmul", "native") if args.groups == 1 else routes

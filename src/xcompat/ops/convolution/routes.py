@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -15,7 +16,7 @@ from xcompat.ops.convolution.kernels import Conv, RunConv
 from xcompat.ops.convolution.phases import transposed_as_forward
 from xcompat.ops.convolution.tiles import in_tiles
 from xcompat.ops.operation import INDEX_LIMIT, Operation
-from xcompat.ops.route import ELSEWHERE, Route
+from xcompat.ops.route import ELSEWHERE, OnTriton, Route
 
 COLUMN_BYTES = 256 << 20
 """What the routes that unfold their input may hold at once."""
@@ -118,6 +119,16 @@ class _Rewritten(Tiled):
         return self._rewrite(conv, lambda rewritten: _ON_LIBRARY.run(operation, rewritten))
 
 
+class _OnTriton(OnTriton, Tiled):
+    def kernel(self, operation: Operation[Conv], like: Conv, budget: int | None) -> RunConv:
+        from xcompat.ops.convolution.triton_kernel import convolve
+
+        pieces, layout = math.ceil(self.pieces(like, budget)), memory_format_of(like)
+        forward = functools.partial(convolve, channels_last=layout != torch.contiguous_format)
+        run = functools.partial(transposed_as_forward, forward=forward) if like.transposed else forward
+        return lambda conv: in_tiles(conv, run, pieces, layout)
+
+
 class _Native(Tiled):
     def pieces(self, conv: Conv, budget: int | None) -> float:
         return native_scratch_bytes(conv) / (budget or COLUMN_BYTES)
@@ -148,6 +159,7 @@ ROUTES: dict[str, Route] = {
     "forward_conv": _Rewritten(
         lambda conv, run: transposed_as_forward(conv, run) if conv.transposed else run(conv)
     ),
+    "triton": _OnTriton(),
     "native": _Native(),
     "matmul": _AsProducts(),
     **ELSEWHERE,

@@ -38,7 +38,9 @@ def _move_channels_last(
     targets = Target + ((positions.to(tl.int64) * groups + group) * padded)[:, None] + channels[None, :]
     # Both branches do the same, but in the first the compiler can see that whole vectors are aligned.
     if plane % UNIT == 0:
-        _move(Source, targets, positions, channels, images, groups, group, count, padded, plane // UNIT * UNIT)
+        _move(
+            Source, targets, positions, channels, images, groups, group, count, padded, plane // UNIT * UNIT
+        )
     else:
         _move(Source, targets, positions, channels, images, groups, group, count, padded, plane)
 
@@ -100,7 +102,9 @@ def _convolve(
         inside = _within(z + dz, size_z) & _within(y + dy, size_y) & _within(x + dx, size_x)
         shift = tl.cast((dz * size_y + dy) * size_x + dx, tl.int64) * (groups * count)
         present = channels < count
-        patch = tl.load(patches[:, None] + (shift + channels)[None, :], inside[:, None] & present[None, :], 0.0)
+        patch = tl.load(
+            patches[:, None] + (shift + channels)[None, :], inside[:, None] & present[None, :], 0.0
+        )
         weight = tl.load(weights[None, :] + (tap * count + channels)[:, None], present[:, None], 0.0)
         total = tl.dot(patch, weight, total, input_precision=PRECISION)
         tap_x, carry = _counted(tap_x + 1, taps_x)

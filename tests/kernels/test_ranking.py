@@ -1,0 +1,62 @@
+"""Which of its verified routes a GPU's call takes when torch's fast kernels are gone. The tensors are fake."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+from xcompat.ops.attention.kernels import Attention
+from xcompat.ops.convolution.kernels import Conv
+from xcompat.ops.operation import operation_for
+
+
+def on_gpu(*shape, dtype=torch.float16):
+    with FakeTensorMode():
+        return torch.empty(shape, dtype=dtype, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("head", "dtype", "verified", "first"),
+    [
+        (128, torch.float16, ["triton", "chunked"], "triton"),
+        (512, torch.float16, ["triton", "chunked"], "chunked"),
+        (160, torch.float32, ["triton", "chunked"], "chunked"),
+        (128, torch.float16, ["chunked"], "chunked"),
+        (128, torch.float16, ["flash", "triton", "chunked"], "math"),  # The app itself has asked for math.
+    ],
+)
+def test_attention(head, dtype, verified, first):
+    call = Attention(*[on_gpu(1, 2, 64, head, dtype=dtype)] * 3)
+    operation = operation_for("aten::scaled_dot_product_attention", "cpu")
+    assert operation.ranked(["math", *verified, "math"], call)[0] == first
+
+
+@pytest.mark.parametrize(
+    ("weight", "groups", "first"),
+    [((64, 64, 3, 3), 1, "triton"), ((64, 64, 1, 1), 1, "native"), ((64, 1, 3, 3), 64, "native")],
+)
+@pytest.mark.parametrize("side", [16, 2048])
+def test_convolution(weight, groups, first, side):
+    conv = Conv(
+        on_gpu(1, 64, side, side), on_gpu(*weight), None, [1, 1], [0, 0], [1, 1], False, [0, 0], groups
+    )
+    operation = operation_for("aten::_convolution", "cpu")
+    assert operation.ranked(["native", "triton", "native", "matmul"], conv)[0] == first
+
+
+def test_without_triton_the_route_objects_and_is_not_imported_before_it_is_asked():
+    code = """
+import sys, torch
+from xcompat.ops.attention.kernels import Attention
+from xcompat.ops.operation import operation_for
+operation = operation_for("aten::scaled_dot_product_attention", "cpu")
+operation_for("aten::_convolution", "cpu")
+print([name for name in sys.modules if name.endswith(("triton_launch", "triton_kernel"))])
+sys.modules["triton"] = None
+print(*operation.objections("triton", Attention(*torch.ones(3, 4, 8)), "math"))
+"""
+    loaded, objection = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert loaded == "[]"
+    assert objection.startswith("Triton does not start")
