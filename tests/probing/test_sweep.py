@@ -143,19 +143,16 @@ def test_last_resorts_are_tried_only_where_nothing_else_works():
 
 
 def test_triton_is_tried_only_where_no_better_route_works_or_in_a_full_probe():
-    def tried(script, **options):
-        return {key[:2] for key in sweep(script, [*CONV, "sdpa"], **options)[1].ran if key[2] == "triton"}
+    def tried(*broken, **options):
+        def script(op, dtype, route):
+            return (op, dtype) == ("sdpa", "float16") and route in broken and CaseReply("unsupported")
 
-    assert (
-        tried(lambda *_: None)
-        == tried(lambda op, dtype, route: (op, route) == ("sdpa", "cudnn") and WRONG)
-        == set()
-    )
-    fused = ("cudnn", "flash", "efficient")
-    assert tried(
-        lambda op, dtype, route: (op, dtype) == ("sdpa", "float16") and route in fused and WRONG
-    ) == {("sdpa", "float16")}
-    assert len(tried(lambda *_: None, full=True)) == 3 * (len(CONV) + 1)
+        _, worker = sweep(Scripted(script, script), [*CONV, "sdpa"], **options)
+        return {key[:2] for key in worker.ran if key[2] == "triton"}
+
+    assert tried() == tried("cudnn", "flash") == set()
+    assert tried("cudnn", "flash", "efficient") == {("sdpa", "float16")}
+    assert len(tried(full=True)) == 3 * (len(CONV) + 1)
 
 
 def test_a_backward_pass_shares_its_forwards_fault():

@@ -57,7 +57,11 @@ def main():
             for _ in range(2):
                 for found, right in zip(way(), expected, strict=True):
                     torch.testing.assert_close(
-                        found, right, atol=tolerance * float(right.abs().max()), rtol=0, check_stride=True
+                        found,
+                        right,
+                        atol=tolerance * float(right.detach().abs().max()),
+                        rtol=0,
+                        check_stride=True,
                     )
         print(name, *sorted(set(launched) - {"_move_channels_last"}))
 

@@ -53,7 +53,7 @@ class AttentionFastPath(FastPath):
                             and not (query.data_ptr() | key.data_ptr() | value.data_ptr()) % ALIGNMENT
                         ):  # fmt: skip
                             return lane(query, key, value, None)
-                except Exception:  # The longer way has the right result, or the right error.
+                except private.FAILURES:  # The longer way has the right result, or the right error.
                     at_hand.clear()
                 call = query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
                 return self._looked_up(original, call)
@@ -75,7 +75,7 @@ class AttentionFastPath(FastPath):
         if lane:
             try:
                 output = lane(*args[:4])
-            except Exception:  # torch's own path has the right result, or the right error.
+            except private.FAILURES:  # torch's own path has the right result, or the right error.
                 lanes[brief] = None
             else:
                 if args[3] is None and not brief[2]:
