@@ -7,9 +7,12 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import torch
 from support.faults import CONV, FLASH, Fault, broken
 from support.policies import spied
+from support.reports import report
 
+from xcompat import decide
 from xcompat.calls import TensorSpec
 from xcompat.cli.matrix import _tuned_choices
 from xcompat.ops.attention.cases import attention_call
@@ -18,7 +21,7 @@ from xcompat.ops.convolution.operation import Convolution
 from xcompat.policy.model import Decision
 from xcompat.probing.tasks import Race, RaceReply, Timing
 from xcompat.probing.worker import race
-from xcompat.tuning import measuring
+from xcompat.tuning import measuring, recording
 from xcompat.tuning.choice import winner
 from xcompat.tuning.demand import grouped, usual
 
@@ -101,6 +104,25 @@ def test_a_gain_must_show_twice(second, expected):
     assert measuring._measure(worker, demand, ["onednn", "native"], []).after.route == expected
 
 
+def test_a_switch_that_was_off_at_every_call_is_recorded(monkeypatch, tmp_path):
+    monkeypatch.setenv(recording.RUN_FOLDER, str(tmp_path))
+    monkeypatch.setattr(recording.mailbox, "post", lambda _, message: posted.append(message))
+    counter, posted = recording._Counter(), []
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        counter.begin(usual("cpu")[1].call, "native")
+    counter._save()
+    counter.begin(usual("cpu")[1].call, "onednn")
+    counter._save()
+    assert (posted[0].flags_off, posted[-1].flags_off) == (("onednn.enabled",), ())
+
+
+def test_a_choice_made_with_the_library_off_leaves_the_library_to_the_app():
+    costs = (measuring.Cost(route, seconds, None, 0) for route, seconds in (("native", 2), ("triton", 1)))
+    row = measuring.Row("cuda:0", "conv2d", "float16", "a size", *costs)
+    decision = measuring._decision(row, decide(report()), ["cudnn.enabled"])
+    assert (decision.avoid, decision.routes[0]) == (("native",), "triton")
+
+
 def test_the_usual_calls_fall_into_different_classes():
     classes = [(each.call.op, each.call.dtype, each.call.size_class()) for each in usual("cuda:0")]
     assert len(classes) == len(set(classes))
@@ -149,7 +171,14 @@ def test_a_command_is_tuned_for_its_own_calls_and_then_uses_the_winner(tmp_path)
 def test_the_probe_screen_leaves_out_an_overruled_choice(source, is_shown):
     tuned = Decision("cpu", "conv2d", "float32", ("onednn",), ("native", "onednn"), "faster", "tuned")
     other = replace(tuned, avoid=("matmul",), source=source)
-    assert bool(_tuned_choices(SimpleNamespace(decisions=(tuned, other)))) == is_shown
+    assert bool(_tuned_choices(SimpleNamespace(decisions=(tuned, other), verified={}))) == is_shown
+
+
+def test_the_probe_screen_offers_triton_where_it_works_and_is_unused():
+    policy = SimpleNamespace(decisions=(), verified={"cuda:0": {"conv2d float16": ("triton", "native")}})
+    assert "`xcompat tune -- COMMAND` chooses them" in _tuned_choices(policy)[0]
+    policy.decisions = (Decision("cuda:0", "conv2d", "float16", ("cudnn",), ("triton", "native"), "fails"),)
+    assert _tuned_choices(policy) == []
 
 
 def test_a_call_is_shown_with_its_real_steps():

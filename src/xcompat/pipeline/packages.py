@@ -67,7 +67,11 @@ class _Verdicts:
             return ""
         if reply.at_start or reply.status == "inconclusive":
             return ""
-        fault = f"{STATUS_WORDS[reply.status]} here ({reply.detail})" if reply.status in BROKEN else ""
+        fault = (
+            f"{STATUS_WORDS[reply.status]} here ({reply.detail.rstrip('.:')})"
+            if reply.status in BROKEN
+            else ""
+        )
         cache.store(_FOLDER, name, fault, reports.KEPT_FILES)
         return fault
 

@@ -1,4 +1,4 @@
-"""The real SageAttention and xformers. With BAD_KERNEL set, xformers runs on kernels that are broken."""
+"""The real SageAttention and xformers. xformers fails where torch's fused kernels do, or if built for another torch."""
 
 import torch
 from harness import assert_close, main

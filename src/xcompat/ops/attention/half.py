@@ -27,7 +27,7 @@ _SHRINK = 32768.0
 _LARGEST_PRODUCT = _SHRINK * 60000
 _WIDE_BYTES, _HALF_BYTES, _MASK_BYTES = 6, 2, 4
 """For each score."""
-_HAS_WIDE_PRODUCT = private.exists("aten::bmm.dtype")
+_HAS_WIDE_PRODUCT = private.exists("aten::baddbmm.dtype_out")
 
 
 def _flat(call: Attention, batch: tuple[int, ...]) -> list[Tensor]:
@@ -42,11 +42,11 @@ def _blanked(output: Tensor, mask: Tensor | None) -> Tensor:
 def _with_wide_scores(call: Attention) -> Tensor:
     shape = call.scores_shape
     query, key, value = _flat(call, shape[:-2])
+    scores = query.new_empty(query.shape[0], *shape[-2:], dtype=torch.float32)
     if _HAS_WIDE_PRODUCT and query.is_cuda:
-        scores = torch.bmm(query, key.mT, out_dtype=torch.float32)
+        torch.baddbmm(scores, query, key.mT, torch.float32, beta=0, alpha=call.scaling, out=scores)
     else:
-        scores = torch.bmm(query.float(), key.float().mT)
-    scores *= call.scaling
+        scores.baddbmm_(query.float(), key.float().mT, beta=0, alpha=call.scaling)
     mask = None if call.mask is None else additive(call.mask, torch.float32)
     if mask is not None:
         scores.view(shape).add_(mask)
