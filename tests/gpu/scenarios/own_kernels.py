@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).parents[2]))
 from support import kernel_cases
 from support.kernel_cases import ATTENTION, ROUNDING, Maker, error, right_attention
 
-from xcompat.ops.attention.half import in_half_precision
+from xcompat.ops.attention.half import _has_wide_product, in_half_precision
 from xcompat.ops.attention.kernels import Attention
 from xcompat.ops.attention.triton_kernel import attend
 from xcompat.ops.convolution.triton_kernel import convolve
@@ -43,6 +43,7 @@ def every_convolution_tile():
 
 
 def half_products():
+    assert _has_wide_product(torch.device("cuda"), torch.float16) or torch.__version__ < "2.8"
     for dtype in ("float16", "bfloat16"):
         calls = [make(Maker("cuda", dtype)) for make in ATTENTION.values()]
         for score in (100, -3000):

@@ -15,7 +15,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from xcompat.ops import private
 from xcompat.ops.attention import kernels
 from xcompat.ops.attention.kernels import Attention, additive, compact
 
@@ -27,7 +26,17 @@ _SHRINK = 32768.0
 _LARGEST_PRODUCT = _SHRINK * 60000
 _WIDE_BYTES, _HALF_BYTES, _MASK_BYTES = 6, 2, 4
 """For each score."""
-_HAS_WIDE_PRODUCT = private.exists("aten::baddbmm.dtype_out")
+
+
+@functools.cache
+def _has_wide_product(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether 16-bit operands can give a float32 product. That came in torch 2.8, and not for every card."""
+    operand, product = (torch.empty(1, 8, 8, device=device, dtype=each) for each in (dtype, torch.float32))
+    try:
+        torch.baddbmm(product, operand, operand, torch.float32, beta=0, out=product)
+    except (RuntimeError, TypeError):
+        return False
+    return True
 
 
 def _flat(call: Attention, batch: tuple[int, ...]) -> list[Tensor]:
@@ -43,7 +52,7 @@ def _with_wide_scores(call: Attention) -> Tensor:
     shape = call.scores_shape
     query, key, value = _flat(call, shape[:-2])
     scores = query.new_empty(query.shape[0], *shape[-2:], dtype=torch.float32)
-    if _HAS_WIDE_PRODUCT and query.is_cuda:
+    if _has_wide_product(query.device, query.dtype):
         torch.baddbmm(scores, query, key.mT, torch.float32, beta=0, alpha=call.scaling, out=scores)
     else:
         scores.baddbmm_(query.float(), key.float().mT, beta=0, alpha=call.scaling)
@@ -98,7 +107,8 @@ def _with_half_scores(call: Attention, bounds: Callable[[], tuple[float, float]]
 def in_half_precision(call: Attention, budget: int, few_scores: int = _FEW_SCORES) -> Tensor:
     """For 16-bit operands that are not empty, and no dropout. It records no gradients."""
     extra = _MASK_BYTES if call.causal or call.mask is not None else 0
-    is_small = math.prod(call.scores_shape) <= few_scores
+    is_cheap = _has_wide_product(call.query.device, call.query.dtype)
+    is_small = math.prod(call.scores_shape) <= (few_scores if is_cheap else few_scores // 16)
     if is_small or call.scaling <= 0 or (call.query.is_cuda and torch.cuda.is_current_stream_capturing()):
         return kernels.in_chunks(call, _with_wide_scores, budget // (_WIDE_BYTES + extra))
     run = functools.partial(_with_half_scores, bounds=_bounds(call))
