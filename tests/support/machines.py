@@ -70,6 +70,7 @@ def faults_of(name):
 
 
 _FUSED_NEEDS_HALF = Fault("unsupported", ("sdpa*",), ("cudnn", "flash"), ("float32",))
+_NO_TRITON = Fault("unsupported", routes=("triton",))
 
 
 class _Worker:
@@ -78,7 +79,7 @@ class _Worker:
     timeout = 30
 
     def __init__(self, faults):
-        self.faults = [_FUSED_NEEDS_HALF, *faults]
+        self.faults = [_FUSED_NEEDS_HALF, _NO_TRITON, *faults]
 
     def fault_in(self, *subject):
         return next((fault for fault in self.faults if fault.strikes(*subject)), None)
