@@ -9,6 +9,7 @@ from torch._subclasses import FakeTensorMode
 
 from xcompat.ops.attention.kernels import Attention
 from xcompat.ops.convolution.kernels import Conv
+from xcompat.ops.memory import spare_bytes
 from xcompat.ops.operation import operation_for
 
 
@@ -50,6 +51,7 @@ def test_without_triton_the_route_objects_and_is_not_imported_before_it_is_asked
     code = """
 import sys, torch
 from xcompat.ops.attention.kernels import Attention
+from xcompat.ops.memory import spare_bytes
 from xcompat.ops.operation import operation_for
 operation = operation_for("aten::scaled_dot_product_attention", "cpu")
 operation_for("aten::_convolution", "cpu")
@@ -60,3 +62,18 @@ print(*operation.objections("triton", Attention(*torch.ones(3, 4, 8)), "math"))
     loaded, objection = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert loaded == "[]"
     assert objection.startswith("Triton does not start")
+
+
+@pytest.mark.parametrize(
+    ("free", "cached", "expected"), [(8000, 0, 512), (700, 0, 256), (100, 500, 256), (1, 0, 16)]
+)
+def test_chunks_are_sized_to_the_free_memory(free, cached, expected, monkeypatch):
+    readings = {
+        "is_current_stream_capturing": lambda: False,
+        "mem_get_info": lambda _: (free << 20, 8192 << 20),
+        "memory_reserved": lambda _: (1000 + cached) << 20,
+        "memory_allocated": lambda _: 1000 << 20,
+    }
+    for name, reading in readings.items():
+        monkeypatch.setattr(torch.cuda, name, reading)
+    assert spare_bytes(torch.device("cuda"), 512 << 20) == expected << 20

@@ -16,6 +16,8 @@ def card_is_full(device: torch.device, needed: int = 0) -> bool:
 
 def spare_bytes(device: torch.device, most: int) -> int:
     """Half of what is free, up to `most`. It is a power of two, so that it seldom changes between runs."""
+    if torch.cuda.is_current_stream_capturing():  # The graph will run with other memory free.
+        return most
     free = torch.cuda.mem_get_info(device)[0]
     if free < 2 * most:  # These two are slow to read.
         free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
