@@ -18,6 +18,22 @@ def test_the_six_logs(name):
     assert all(line in sample(name) for line in diagnosis.evidence if name != "not-initialized")
 
 
+@pytest.mark.parametrize(
+    ("name", "cause", "cure"),
+    [
+        ("miopen-winograd", "miopen-winograd-missing", "MIOPEN_DEBUG_CONV_WINOGRAD=0"),
+        ("miopen-damaged-cache", "miopen-database", "MIOPEN_CUSTOM_CACHE_DIR="),
+        ("rocblas-gfx1103", "gfx-override", "HSA_OVERRIDE_GFX_VERSION=11.0.0"),
+        ("unknown-override", "gfx-unknown", "Remove HSA_OVERRIDE_GFX_VERSION"),
+        ("triton-gfx1030", "triton-drops-card", "triton<3.9"),
+    ],
+)
+def test_logs_of_amds_real_libraries_get_the_cure_that_was_seen_to_work(name, cause, cure):
+    diagnosis = explain(sample(name))[0]
+    assert diagnosis.id == cause
+    assert cure in diagnosis.fix
+
+
 @pytest.mark.parametrize("report", REPORTS + records("wordings"), ids=lambda report: report["source"][19:])
 def test_public_reports(report):
     assert first(report["log"]) == report["expected"]
