@@ -90,6 +90,9 @@ class Rocm:
             "HSA_DISABLE_IMAGE": "1",
             "ROCM_PATH": str(root / "opt/rocm"),
             "HOME": str(root / "home"),  # MIOpen keeps its two stores there.
+            "AMD_COMGR_CACHE_DIR": str(
+                self._folder / "compiled"
+            ),  # The compiler's own, which tests can share.
         }
 
 
