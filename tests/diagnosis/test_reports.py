@@ -85,6 +85,8 @@ def test_a_later_error_does_not_hide_the_gpu_fault():
     "ours",
     [
         "/app/net.py:3: XcompatWarning: cuDNN refused conv2d in float16 on cuda:0 (input 1x4x9x9): {error}",
+        "WARNING:xcompat:xcompat: Convolution (conv2d): cuDNN fails ({error}).",
+        "[WARNING] xcompat: Convolution (conv2d): cuDNN fails ({error}).",
         "xcompat: Convolution (conv2d): cuDNN fails ({error}). It now uses torch's own kernel.",
     ],
 )

@@ -58,7 +58,9 @@ def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
 
     cured = start("conv", "topk")
     assert (cured.returncode, cured.stdout) == (0, "right\n")
-    assert cured.stderr.startswith("xcompat: cpu: 2 ops rerouted") and cured.stderr.count("\n") == 1
+    standing, *changes, summary = cured.stderr.splitlines()
+    assert standing.startswith("xcompat: You are protected.") and summary.startswith("xcompat: cpu: 2 ops")
+    assert ["learned route" in line for line in changes] == [True, True]
 
     write(tmp_path / "main.py")
     write(tmp_path / "comfy" / "ops.py")

@@ -1,5 +1,6 @@
 """Small apps for the launcher tests, and stand-ins for torch, `configure()` and `learn()`."""
 
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -14,10 +15,10 @@ _STAND_IN = """
 import sys, types
 
 def configure(watch, quiet):
-    import filelock, platformdirs
+    import packaging.version, platformdirs
     startup.watch = watch
     said = f"configured {'after' if 'torch' in sys.modules else 'before'} torch"
-    return types.SimpleNamespace(summary=lambda: said, probed=True)
+    return types.SimpleNamespace(summary=lambda: said, account=lambda: [said])
 
 def learn(call):
     print("asked to learn", call.describe(), file=sys.stderr, flush=True)
@@ -68,8 +69,8 @@ def snapshot(folder: Path) -> dict:
     return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
 
 
-def python_with_only_torch(folder):
-    """An app's own Python: this one's torch, without xcompat or what only xcompat needs."""
+def python_with_only_torch(folder, *others):
+    """An app's own Python: this one's torch, and `others`, without xcompat or what only xcompat needs."""
     import torch
 
     ours = (
@@ -87,8 +88,18 @@ def python_with_only_torch(folder):
     run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
     python = folder / "bin" / "python"
     site = site_of(python)
-    for package in Path(torch.__file__).parents[1].iterdir():
-        if not any(name in package.name for name in ours):
+    homes = dict.fromkeys(Path(module.__file__).parents[1] for module in (torch, *others))
+    for package in (each for home in homes for each in home.iterdir()):
+        if not any(name in package.name for name in ours) and not (site / package.name).exists():
             (site / package.name).symlink_to(package)
     assert "No module named 'cffi'" in run(python, "-c", "import cffi").stderr
     return python
+
+
+def clone(folder: Path) -> Path:
+    """What an app loads of a copy of the repository."""
+    root = Path(SOURCE).parent
+    shutil.copytree(SOURCE, folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for file in (*root.glob("*.py"), *root.glob("xcompat.*"), root / "pyproject.toml"):
+        shutil.copy(file, folder)
+    return folder

@@ -38,7 +38,7 @@ _PREFIX = re.compile(
 _PROGRESS = re.compile(r"\d{1,3}%\|[^|]{0,200}\|\s*[\w./]{1,30} \[[^\]]{0,120}\]")
 _MARGIN = " \t\xa0|│║┃³º"
 _SOURCE_CODE = re.compile(r"""(?:raise [\w.]+\(|(?:el)?if .*["'].*:$|assert \w|\d+ {1,3}│)""")
-_OUR_OWN_WORDS = re.compile(r"^xcompat: |XcompatWarning: .{1,60} refused ")
+_OUR_OWN_WORDS = re.compile(r"(?:^|xcompat\W{1,3})xcompat: |XcompatWarning: .{1,60} refused ")
 _LONGEST_MENTION = 600
 _NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 

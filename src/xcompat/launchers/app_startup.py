@@ -7,10 +7,11 @@ import sys
 import warnings
 
 from xcompat.errors import XcompatWarning
+from xcompat.importing import when_imported
 from xcompat.launchers.torch_import import RUN_FOLDER
 from xcompat.process import dependencies
 from xcompat.store import settings_file
-from xcompat.text import printable, say
+from xcompat.text import overheard, printable, say
 from xcompat.variables import is_disabled, variable
 
 APP_FOLDER = "XCOMPAT_APP_FOLDER"
@@ -19,6 +20,9 @@ WATCH = "XCOMPAT_WATCH"
 """`module:function` that gives the `Watch` to use in place of the crash journal."""
 _ANNOUNCED = "XCOMPAT_ANNOUNCED"
 """What a parent process has said, so that its workers do not repeat it."""
+
+crash_account: list[str] = []
+"""What was said while the app's journals were read, for the panel."""
 
 
 def _show_our_warnings_plainly() -> None:
@@ -62,10 +66,18 @@ def protect() -> None:
         with contextlib.suppress(OSError):  # The current folder may be gone.
             mailbox.post(run, jobs.Interpreter.current(app_loaded_libraries()))
     chosen = os.environ.get(WATCH)
-    watch = pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(run)
+    with overheard(crash_account):
+        watch = pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(run)
     configuration = configure(watch=watch, quiet="unless probing")
     summary = configuration.summary()
     if os.environ.get(_ANNOUNCED) != summary:
         os.environ[_ANNOUNCED] = summary
-        for line in (*(() if configuration.probed else configuration.policy.notices), summary):
-            say(line)
+
+        def announce() -> None:
+            lines = [summary]
+            with contextlib.suppress(Exception):  # This runs inside the app's `import torch`.
+                lines = configuration.account()
+            for line in lines:
+                say(line)
+
+        when_imported("torch", after=announce)  # Only then is it known whether the app is protected.

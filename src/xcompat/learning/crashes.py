@@ -18,6 +18,8 @@ from xcompat.learning.journal_reader import AbandonedJournal, claim
 from xcompat.store.cache import cache_dirs, writable_dir
 from xcompat.text import say
 
+LAST_TIME = "last time, "
+"""How the account of a crash begins at the next start."""
 _FOLDER = "journals"
 _MOST_SUSPECTS = 4
 _FORGOTTEN_AFTER_SECONDS = 30 * 24 * 3600
@@ -96,7 +98,7 @@ def settle(journal: str, announce: bool = False) -> CrashStatus | None:
         request = _recording_request(path)
         if dead.crash():
             if announce:
-                say(_what_died(dead, "last time, "))
+                say(_what_died(dead, LAST_TIME))
             status = _learn(dead) or ("no way" if dead.recording else "will record")
             if status == "will record":
                 with contextlib.suppress(OSError):

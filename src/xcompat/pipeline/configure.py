@@ -14,7 +14,7 @@ from xcompat.errors import UsageError, XcompatWarning
 from xcompat.importing import when_imported
 from xcompat.store import settings_file
 from xcompat.store.plans import ForeignDevice, Request, device_id
-from xcompat.text import say
+from xcompat.text import WARNING, log, say
 from xcompat.variables import DEFAULT_TIMEOUT, case_timeout, is_disabled, set_variables
 
 TYPE_CHECKING = False
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
     from xcompat.calls import Watch
     from xcompat.policy.model import Policy
+    from xcompat.policy.standing import Standing
     from xcompat.probing.results import Report
+    from xcompat.progress import Callback
     from xcompat.store.plans import Plan
 
 
@@ -32,6 +34,9 @@ class Configuration:
 
     def __init__(self, plan: Plan, request: Request | None = None) -> None:
         self._plan, self._request, self.probed = plan, request, False
+        self.stack = request.stack if request else None
+        self.installed = False
+        """Whether torch is imported and has the routes."""
         self._undo_steps: list[Callable[[], None]] = []
 
     @functools.cached_property
@@ -57,6 +62,27 @@ class Configuration:
     def summary(self) -> str:
         return self._plan["summary"]
 
+    @property
+    def standing(self) -> Standing:
+        from xcompat.policy.standing import standing, unprotected
+
+        if self.installed:
+            return standing(self.report, self.policy)
+        return unprotected(
+            "xcompat could not put its routes into torch." if self._request else self.summary()
+        )
+
+    def account(self) -> list[str]:
+        """What the user of an app hears at its start. A probe has already told of the changes."""
+        standing, changes = self.standing, () if self.probed else self._plan["changes"]
+        return [str(standing), *changes, self.summary()]
+
+    def works(self, op: str, route: str, dtype: object, device: object = None) -> bool | None:
+        """Whether that route gave right results here. None where it has not been tested."""
+        from xcompat.policy.standing import works
+
+        return works(self.report, self.policy, op, route, dtype, device_id(device))
+
     def __str__(self) -> str:
         return str(self.policy) if self._request else self.summary()
 
@@ -68,6 +94,7 @@ class Configuration:
         with _lock:
             while self._undo_steps:
                 self._undo_steps.pop()()
+            self.installed = False
             _active[:] = [each for each in _active if each[0] is not self]
 
     def _apply(self, watch: Watch | None, strict: bool) -> None:
@@ -83,6 +110,7 @@ class Configuration:
                 from xcompat.routing.install import Installation
 
                 self._undo_steps.append(Installation(self.policy, watch).undo)
+                self.installed = True
 
         def protect(package: str) -> None:
             with _forgiving(strict, f"xcompat could not watch over {package}"):
@@ -107,6 +135,13 @@ def _idle(because: str) -> Configuration:
     return Configuration(
         {"policy": {}, "summary": because, "changes": [], "without": [], "needs_early_start": False}
     )
+
+
+def in_force() -> Configuration:
+    """What configure() last put in force. This neither probes nor waits for a probe."""
+    for made, _, _ in _active[:]:
+        return made
+    return _idle("switched off by XCOMPAT_DISABLE." if is_disabled() else "could not start: see the console.")
 
 
 @contextlib.contextmanager
@@ -157,13 +192,15 @@ def _inherit(state: tuple[Plan, Request, tuple[object, ...]]) -> None:
             _activate(Configuration(plan, request), asked, None, False)
 
 
-def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -> Configuration:
+def _configuration(
+    request: Request, refresh: bool, quiet: bool, strict: bool, progress: Callback | None
+) -> Configuration:
     plan = None if refresh else request.recall()
     if plan is not None and not (plan["needs_early_start"] and "torch" in sys.modules):
         return Configuration(plan, request)
     from xcompat.pipeline.assessment import resolve
     from xcompat.policy.settings import from_source
-    from xcompat.progress import Narrator, Progress
+    from xcompat.progress import Narrator, Progress, Relay
     from xcompat.store.cache import writable_dir
 
     readable = settings_file.NO_FILE
@@ -174,7 +211,7 @@ def _configuration(request: Request, refresh: bool, quiet: bool, strict: bool) -
         request = Request(request.device, request.arguments, readable, request.timeout)
     later = " Later starts reuse the results." if not refresh and writable_dir("") else ""
     narrator = Narrator(f"Testing this machine's kernels.{later}")
-    found, plan = resolve(request, refresh, Progress() if quiet else narrator)
+    found, plan = resolve(request, refresh, Relay(Progress() if quiet else narrator, progress))
     made = Configuration(plan, request)
     made.report, made.policy, made.probed = found.report, found.policy, narrator.has_spoken
     return made
@@ -194,6 +231,7 @@ def configure(
     strict: bool = False,
     quiet: bool | Literal["unless probing"] = False,
     watch: Watch | None = None,
+    progress: Callback | None = None,
 ) -> Configuration:
     """Keep torch off this machine's broken paths. It is best called before `import torch`, and works after.
 
@@ -209,6 +247,8 @@ def configure(
         raise UsageError(f"`settings` must be the path of a file, not {type(settings).__name__}.")
     if watch is not None and not hasattr(getattr(watch, "observer", None), "begin"):
         raise UsageError("`watch` must be an xcompat.calls.Watch, whose observer has begin() and end().")
+    if progress is not None and not callable(progress):
+        raise UsageError("`progress` must be a function of a stage, the steps done and the steps in all.")
     asked = None
     with _forgiving(strict, "Nothing was changed", ForeignDevice):
         name = device_id(device)
@@ -227,8 +267,13 @@ def configure(
         with _forgiving(strict, "xcompat is using its usual timeout"):
             seconds = case_timeout(timeout)
         with _forgiving(strict, "xcompat could not start, and changes nothing"):
-            made = _configuration(Request(name, arguments, source, seconds), refresh, silent, strict)
+            made = _configuration(
+                Request(name, arguments, source, seconds), refresh, silent, strict, progress
+            )
             _activate(made, asked, watch, strict)
             for line in () if quiet and not made.probed else made._plan["changes"]:
-                say(line)
+                say(line, WARNING)
+            if quiet != "unless probing":  # A launcher says the rest itself.
+                for line in (*(made._plan["changes"] if silent else ()), made.summary()):
+                    log(line)
         return _active[0][0] if _active else _idle("could not start, so nothing is changed.")

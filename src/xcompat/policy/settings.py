@@ -22,7 +22,7 @@ _QUOTES_AND_INVISIBLES = "[\"'\u2018\u2019\u201c\u201d\u201e\ufeff\u200b-\u200f\
 _OPTIONS = ("keep_library_on", "tuned")
 _ON = ("on", "yes", "true", "1")
 _OFF = ("off", "no", "false", "0")
-_DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"} | {name: name for name in DTYPES}
+DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"} | {name: name for name in DTYPES}
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _route_setting(subject: str, route: str) -> RouteSetting:
                 f"{shorten(word, 60)!r} does not name one device. Write '{pattern} cuda:0 = {route}' for the "
                 "first GPU, also an AMD one, or leave the device out to mean all."
             )
-    dtypes = [_DTYPE_NAMES[_one_of(word, _DTYPE_NAMES, "a dtype or a device")] for word in others]
+    dtypes = [DTYPE_NAMES[_one_of(word, DTYPE_NAMES, "a dtype or a device")] for word in others]
     if len(devices) > 1 or len(dtypes) > 1:
         raise UsageError(f"{shorten(subject, 60)!r} names several dtypes or devices. Give each its own line.")
     having = tuple(op for op in ops if route in _route_names(op))
