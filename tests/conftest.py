@@ -9,6 +9,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+class RootIsNoPackage:
+    """pytest would import the node pack's __init__.py, under the folder's name, which may be `xcompat`."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collect_directory(self, path, parent):
+        return pytest.Dir.from_parent(parent, path=path) if path == parent.config.rootpath else None
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(RootIsNoPackage())  # This file's own hooks reach only its folder.
+
+
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
     """No test reads or writes the user's own cache or settings."""

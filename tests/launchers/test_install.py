@@ -8,6 +8,7 @@ import pytest
 from support.launching import make_venv, run, snapshot, write, xcompat
 
 from xcompat.errors import UsageError, XcompatError
+from xcompat.launchers.app_option import interpreter_of
 from xcompat.launchers.installing import install, uninstall
 
 LOADER = """
@@ -168,3 +169,31 @@ def test_an_app_on_too_old_a_python_is_refused(tmp_path):
     write(make_app(tmp_path) / "venv" / "bin" / "python", "#!/bin/sh\necho 3.8").chmod(0o755)
     with pytest.raises(XcompatError, match=r"is Python 3\.8"):
         install(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("given", "app", "environment", "files"),
+    [
+        ("Documents/ComfyUI", "Documents/ComfyUI", ".venv", "custom_nodes/a.py models/a"),
+        ("pinokio/api/comfy.git", "pinokio/api/comfy.git/app", "env", "main.py comfy/ops.py app/logger.py"),
+        ("pinokio", "pinokio/api/comfy.git/app", "env", "main.py comfy/ops.py"),
+        ("Matrix", "Matrix/Data/Packages/ComfyUI", "venv", "main.py comfy/ops.py"),
+        ("Matrix/Data", "Matrix/Data/Packages/Comfy [2]", "venv", "main.py comfy/ops.py"),
+        ("Matrix/Data/Packages", "Matrix/Data/Packages/Comfy [2]", "venv", "main.py comfy/ops.py"),
+    ],
+)
+def test_desktop_pinokio_and_stability_matrix_are_known(tmp_path, given, app, environment, files):
+    for file in files.split():
+        write(tmp_path / app / file)
+    python = write(tmp_path / app / environment / ("python.exe" if sys.platform == "win32" else "bin/python"))
+    change = install(Path(given))
+    assert (change.hook.parent, change.python) == (tmp_path / app / "custom_nodes", python)
+    assert interpreter_of(given).python == str(python)
+
+
+@pytest.mark.parametrize("given", ["Matrix", "Matrix/Data/Packages"])
+def test_a_managers_folder_with_several_apps_names_them(tmp_path, given):
+    apps = [make_app(tmp_path / "Matrix/Data/Packages" / name, name) for name in ("ComfyUI", "Forge")]
+    with pytest.raises(UsageError, match="several apps") as refusal:
+        install(Path(given))
+    assert all(str(app) in str(refusal.value) for app in apps)

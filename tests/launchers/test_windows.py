@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 from support import rigs
-from support.launching import SOURCE, write, write_stand_ins, xcompat
+from support.launching import SOURCE, clone, run, write, write_stand_ins, xcompat
+
+from xcompat.store.cache import user_folder
 
 windows = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows or Wine")
 
@@ -40,14 +42,41 @@ def test_a_crash_code_passes_through(python):
     assert xcompat("run", "--", python, "-c", "import os; os.abort()").returncode == 0xC0000409
 
 
-@windows
-def test_a_portable_package_is_protected_and_left_as_it_was(tmp_path):
-    home, base = tmp_path / "python_embeded", Path(sys.base_prefix)
+def make_portable_python(home):
+    """Returns its ._pth file."""
+    base = Path(sys.base_prefix)
     write_stand_ins(home / "Lib" / "site-packages")
-    for file in (base / "python.exe", *base.glob("[pvz]*.dll"), *base.glob("Library/bin/ffi*.dll")):
+    for file in (base / "python.exe", *base.glob("[bpvz]*.dll"), *base.glob("Library/bin/ffi*.dll")):
         shutil.copy(file, home)
     settings = home / f"python3{sys.version_info.minor}._pth"
     write(settings, f"{base / 'Lib'}\n{base / 'DLLs'}\n.\nimport site\n")
+    return settings
+
+
+@windows
+def test_a_clone_protects_a_portable_package_and_gives_it_the_commands(tmp_path):
+    package = tmp_path / "AI & art (new)"
+    site = make_portable_python(package / "python_embeded").with_name("Lib") / "site-packages"
+    ours = Path(pytest.__file__).parents[1]
+    shutil.copytree(ours / "pip", site / "pip", ignore=shutil.ignore_patterns("__pycache__"))
+    folder = clone(package / "ComfyUI" / "custom_nodes" / "xcompat-main")
+    write(package / "ComfyUI" / "comfy" / "ops.py")
+    start = f"import runpy; runpy.run_path({str(folder / 'prestartup_script.py')!r}); import torch"
+    python = package / "python_embeded" / "python.exe"
+    start += "; from xcompat.store.cache import user_folder; print(user_folder('cache'))"
+    done = run(python, "-s", write(package / "ComfyUI" / "main.py", start))
+    assert (done.stdout, done.stderr) == (f"{user_folder('cache')}\n", "xcompat: configured before torch\n")
+
+    (site / "stand_in.pth").write_text(str(ours))  # typer and rich, so that nothing is downloaded.
+    done = run("cmd", "/c", "xcompat.bat", "detect", cwd=folder)
+    assert str(python) in done.stdout, done.stdout + done.stderr
+    assert run("cmd", "/c", "xcompat.bat", "nonsense", cwd=folder).returncode == 2
+
+
+@windows
+def test_a_portable_package_is_protected_and_left_as_it_was(tmp_path):
+    home, base = tmp_path / "python_embeded", Path(sys.base_prefix)
+    settings = make_portable_python(home)
     write(tmp_path / "ComfyUI" / "main.py", "import sys, torch; print(sys.flags.isolated)")
     write(tmp_path / "run_cpu.bat", "@.\\python_embeded\\python.exe -s ComfyUI\\main.py\n")
     for typed in ("run_cpu.bat", "ComfyUI\\main.py"):

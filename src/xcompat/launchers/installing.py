@@ -88,10 +88,13 @@ def install(folder: Path, *, extensions: Path | None = None, dry_run: bool = Fal
         if python := python_of(app):
             check_version(python)
         manifest = _Manifest(str(dependencies.BOOT_FILE), dependencies.offer(), _folders_made(hook), str(app))
+        copies = {**adapter.other_files, adapter.entry: "hook.py"}
         wanted = {  # The entry comes last, so that the app never runs half of the extension.
             _MANIFEST: json.dumps(to_json(manifest), indent=2) + "\n",
-            **adapter.other_files,
-            adapter.entry: Path(__file__).with_name("hook.py").read_text(encoding="utf-8"),
+            **{
+                name: Path(__file__).with_name(own).read_text(encoding="utf-8")
+                for name, own in copies.items()
+            },
         }
         if not (hook / _MANIFEST).exists() and any((hook / name).exists() for name in wanted):
             raise UsageError(f"{hook} exists, and xcompat did not make it. Move it away and try again.")

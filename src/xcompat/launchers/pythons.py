@@ -15,8 +15,8 @@ from xcompat.text import decode, say
 
 BOOT_PATH = "XCOMPAT_BOOT_FILE"
 
-_OWN_FOLDERS = ("venv", ".venv", "python_embeded", "python_embedded", "system/python")
-_PORTABLE_FOLDERS = _OWN_FOLDERS[2:]
+_PORTABLE_FOLDERS = ("python_embeded", "python_embedded", "system/python")
+_OWN_FOLDERS = ("venv", ".venv", "env", *_PORTABLE_FOLDERS)  # xcompat.bat and xcompat.sh list them too.
 _VENV_SETTING = re.compile(r'^\s*(?:set\s+"?|export\s+)?venv_dir="?([^"\r\n]+)', re.IGNORECASE | re.MULTILINE)
 _PYTHON_NAME = re.compile(r"pythonw?[\d.]*t?(\.exe)?", re.IGNORECASE)
 _OPTION = re.compile(r"-([^-cmWX]*)(?:([cmWX])(.*))?", re.DOTALL)

@@ -1,4 +1,4 @@
-"""Lend xcompat's dependencies to an app's Python that lacks them."""
+"""Lend xcompat's dependencies to an app's Python that lacks them, or find them inside its pip."""
 
 import json
 import os
@@ -25,6 +25,12 @@ def offer() -> str:
     return json.dumps({spec.name: str(Path(spec.origin).parents[1]) for spec in specs if spec.origin})
 
 
+def _vendored() -> list[str]:
+    """Nobody lends to a clone among an app's extensions, but these two carry packaging and platformdirs."""
+    specs = (PathFinder.find_spec(name) for name in ("setuptools", "pip"))
+    return [str(Path(spec.origin).with_name("_vendor")) for spec in specs if spec and spec.origin]
+
+
 class _LastResort:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         # Some builds of charset-normalizer keep compiled code beside the package. Other Pythons use its source.
@@ -32,7 +38,8 @@ class _LastResort:
             return None
         folders = json.loads(os.environ.get(LENT) or "{}")
         # A hook from an earlier release names fewer packages, and the newer ones lie beside those.
-        return PathFinder.find_spec(name, [folders[name]] if name in folders else list(folders.values()))
+        lent = [folders[name]] if name in folders else list(folders.values())
+        return PathFinder.find_spec(name, [*lent, *_vendored()])
 
 
 def borrow() -> None:

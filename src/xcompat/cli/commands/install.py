@@ -22,7 +22,7 @@ def _show(*lines: str) -> None:
 def install(folder: Folder, dry_run: DryRun = False, extensions: Extensions = None) -> None:
     """Protect ComfyUI, Stable Diffusion web UI, Forge, SD.Next or InvokeAI at every start.
 
-    FOLDER is the app's folder.
+    FOLDER is the app's folder, or that of ComfyUI Desktop, Pinokio or Stability Matrix.
     """
     from xcompat.launchers import installing
 
@@ -36,7 +36,7 @@ def install(folder: Folder, dry_run: DryRun = False, extensions: Extensions = No
     if not change.files:
         _show("xcompat is already installed there.")
     elif not dry_run:
-        _show(f"Start {name} as usual. It will print a line that begins with 'xcompat:'.")
+        _show(f"Start {name} as usual. It will say whether you are protected, after 'xcompat:'.")
     if not change.adapter.before_torch:
         _show(
             f"{name} loads PyTorch before its extensions. If it fails before xcompat's line appears, "
