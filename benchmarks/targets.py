@@ -113,7 +113,7 @@ def _against_static(cells: dict[Key, Cell]) -> Iterator[Verdict]:
 
 
 def _startup(figures: dict[str, Any]) -> Iterator[Verdict]:
-    for stack, limit in (("healthy", 10), ("12=abort", 15)):
+    for stack, limit in (("healthy", 5), ("12=abort", 8)):
         seconds = figures["cold"].get(stack)
         measured = "failed" if seconds is None else f"{seconds:.1f} s"
         met = seconds is not None and seconds <= limit

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 
 from xcompat.errors import UsageError
@@ -38,6 +39,14 @@ def users_environment() -> dict[str, str]:
     return {
         name: value for name, value in os.environ.items() if name != _OURS and f";{name}={value};" not in ours
     }
+
+
+class Origin:
+    """The variables and the import path as they are now, for children that start later."""
+
+    def __init__(self) -> None:
+        self.environment = users_environment()
+        self.import_path = [os.path.abspath(str(entry)) for entry in sys.path]
 
 
 def set_variables(variables: Mapping[str, str]) -> Callable[[], None]:

@@ -21,7 +21,7 @@ def test_a_healthy_stack_raises_no_alarm(rig):
 
 
 @pytest.mark.parametrize("stack", BROKEN)
-def test_the_model_survives(rig, stack):
+def test_a_training_step_survives_from_a_cold_start(rig, stack):
     stock, protected = rig.stock_and_protected(stack, "model")
     assert protected == {}
     assert stock, "the stack does not break stock torch"
@@ -32,6 +32,18 @@ def test_routes_hold_however_the_app_runs(rig, stack):
     stock, protected = rig.stock_and_protected(stack, "contexts")
     assert protected == {}
     assert set(stock) >= {"threads", "autocast", "script", "cuda_graph", "compiled", "flag_resets"}
+
+
+@pytest.mark.parametrize("check", ["trace", "compiled", "cuda_graph", "direct_calls"])
+def test_an_op_is_tested_in_time_however_the_app_first_reaches_it(rig, check):
+    assert rig.failures("12=abort", "xcompat", "contexts", "--only", check) == {}
+
+
+def test_an_app_that_only_infers_tests_no_gradient(rig):
+    assert rig.failures("12=abort", "xcompat", "contexts", "--only", "inference_mode") == {}
+    listing = "import xcompat; print(*{each.op for each in xcompat.configure(strict=True).report.results})"
+    tested = rig.python("12=abort", "-c", listing).stdout.split()
+    assert "conv_transpose2d" in tested and not [op for op in tested if "backward" in op]
 
 
 @pytest.fixture

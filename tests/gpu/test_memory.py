@@ -28,5 +28,7 @@ def test_cudnn_create_fails(rig, mode):
     )
     assert protected == {}
     assert "CUDNN_STATUS_NOT_INITIALIZED" in stock["uncapped"]
-    # The interposer stays loaded, so that the stack looks the same once the fault has passed.
-    assert rig.probe("create=fail", CUDNN_FAULTS="")["policy"]["decisions"] == []
+    if mode == "xcompat":  # It lasts although the card has room, so it is a fault.
+        assert "cudnn.enabled" in [flag["name"] for flag in rig.probe("create=fail")["policy"]["flags"]]
+    else:  # The interposer stays loaded, so that the stack looks the same once the fault has passed.
+        assert rig.probe("create=fail", CUDNN_FAULTS="")["policy"]["decisions"] == []

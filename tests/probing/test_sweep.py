@@ -179,6 +179,57 @@ def test_earlier_verdicts_stand_and_open_ones_are_tried_again():
     assert len(worker.raced) == 2, "an earlier 'ok' may have been stored before it was timed"
 
 
+def test_a_late_fault_in_a_flaky_kernel_casts_doubt_on_the_ops_that_passed_earlier():
+    class Flaky(Scripted):
+        def run(self, task, timeout=None):
+            strikes = getattr(task, "route", None) == "cudnn" and (task.call.op == "conv3d" or task.runs > 10)
+            return task.failed(WRONG) if strikes else super().run(task)
+
+    first, then = ({(op, "float16")} for op in ("conv2d", "conv3d"))
+    known = DeviceSweep(Flaky(lambda *_: None), NVIDIA, CONV).run(first)
+    assert {each.status for each in known} == {"ok"}
+    found = DeviceSweep(Flaky(lambda *_: None), NVIDIA, CONV, known=known).run(then)
+    assert {each.op for each in found if each.status == "wrong"} >= {"conv2d", "conv3d"}
+    assert ("conv2d", "matmul") in {(each.op, each.route) for each in found}
+
+
+@pytest.mark.parametrize(
+    ("strikes", "reply", "only"),
+    [
+        (lambda head, task: head == 512, WRONG, ("heads over 256",)),
+        (lambda head, task: head == 512, CRASH, ("heads over 256",)),
+        (lambda head, task: "attn_mask" in task.call.tensors, WRONG, ("masked calls",)),
+        (lambda head, task: head == 160, WRONG, ("causal calls", "heads of 129 to 256")),
+        (lambda head, task: "attn_mask" in task.call.tensors, CRASH, ()),
+        (lambda head, task: head in (40, 512), WRONG, ()),
+        (lambda head, task: head == 512 or task.runs > 10, WRONG, ()),
+    ],
+    ids=[
+        "large heads",
+        "a last death",
+        "masks",
+        "either trait",
+        "an early death",
+        "a plain call too",
+        "flaky",
+    ],
+)
+def test_a_fault_keeps_to_the_traits_that_explain_it(strikes, reply, only):
+    class Picky(Scripted):
+        def run(self, task, timeout=None):
+            is_flash = getattr(task, "route", None) == "flash"
+            return (
+                reply
+                if is_flash and strikes(task.call.tensors["query"].shape[-1], task)
+                else super().run(task)
+            )
+
+    found, _ = sweep(Picky(lambda *_: None), ["sdpa", "sdpa_backward"])
+    assert {(found[key].status, found[key].only) for key in found if key[2] == "flash"} == {
+        (reply.status, only)
+    }
+
+
 def _times(steady=1e-4, new_shape=(), peak=0):
     return Timing(tuple(steady) if isinstance(steady, list) else (steady,), peak, new_shape=tuple(new_shape))
 

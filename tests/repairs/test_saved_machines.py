@@ -46,6 +46,14 @@ def test_a_reconstructed_machine_gets_its_fix_and_nothing_else(name):
         assert {flag.name: flag.value for flag in policy.flags} == expected.get("flags", {})
 
 
+@pytest.mark.parametrize("name", RECONSTRUCTED)
+def test_the_few_cases_before_an_app_starts_find_the_same_repairs_and_flags(name):
+    expected = read(name)["expected"]
+    policy = decide(SimulatedStack(facts_of(name), faults_of(name)).report(for_an_app=True))
+    assert [repair.id for repair in policy.repairs] == expected.get("repairs", [])
+    assert policy.stranded or {flag.name: flag.value for flag in policy.flags} == expected.get("flags", {})
+
+
 def remedies(policy):
     decisions = [each for each in policy.decisions if each.source == "probe"]
     return [(each.device, each.op, each.dtype, each.routes[:1]) for each in decisions], policy.repairs

@@ -1,19 +1,22 @@
 """The saved machines in tests/detection/fixtures/, and a simulated GPU that fails as one of them says."""
 
+import contextlib
 import json
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from xcompat.detection import classify
-from xcompat.detection.model import Facts
-from xcompat.ops import DTYPES, OPS
-from xcompat.probing import repairs
+from xcompat.detection.model import Facts, TorchView
+from xcompat.ops import DTYPES, builtin_routes
+from xcompat.pipeline.probe_run import ProbeRun
+from xcompat.probing import coverage, repairs
 from xcompat.probing.results import Report, Sweep
+from xcompat.probing.sessions import Session
 from xcompat.probing.setups import Setup
-from xcompat.probing.supervisor import Reply
-from xcompat.probing.sweep import DeviceSweep
-from xcompat.probing.tasks import CaseReply, Race, RaceReply
+from xcompat.probing.supervisor import Hello, Reply
+from xcompat.probing.tasks import Case, CaseReply, Describe, Description, Race, RaceReply, Timing
+from xcompat.progress import Progress
 from xcompat.records import from_json
 from xcompat.text import decode
 
@@ -49,6 +52,11 @@ class Fault:
     unless: dict[str, str] = field(default_factory=dict)
     """The variables and flags that mend it. 'preload' stands for a part of a preloaded file's name."""
     only_with: dict[str, str] = field(default_factory=dict)
+    wider_than: int = 0
+    """The last size of the first tensor, such as attention's head."""
+    seconds: float = 1.0
+    """Of each call, if the status is 'slow'."""
+    had_room: bool = False
 
     def is_present(self, setup, device):
         def holds(name, value):
@@ -60,9 +68,13 @@ class Fault:
         caused = all(holds(*each) for each in self.only_with.items())
         return caused and not mended and self.architecture in (None, device.architecture)
 
-    def strikes(self, op, dtype, route):
-        on_route = self.routes is None or route in self.routes
-        return on_route and dtype in self.dtypes and any(fnmatchcase(op, pattern) for pattern in self.ops)
+    def strikes(self, call, route):
+        return (
+            (self.routes is None or route in self.routes)
+            and call.dtype in self.dtypes
+            and any(fnmatchcase(call.op, pattern) for pattern in self.ops)
+            and (not self.wider_than or next(iter(call.tensors.values())).shape[-1] > self.wider_than)
+        )
 
 
 def faults_of(name):
@@ -73,33 +85,46 @@ _FUSED_NEEDS_HALF = Fault("unsupported", ("sdpa*",), ("cudnn", "flash"), ("float
 _NO_TRITON = Fault("unsupported", routes=("triton",))
 
 
-class _Worker:
-    """Answers the real sweep from a list of faults. The first that strikes a case decides it."""
+class _Worker(contextlib.AbstractContextManager):
+    """A simulated TorchWorker, which answers from a list of faults. The first that strikes a case decides it."""
 
-    timeout = 30
+    timeout = start_timeout = 30
 
-    def __init__(self, faults):
-        self.faults = [_FUSED_NEEDS_HALF, _NO_TRITON, *faults]
+    def __init__(self, stack, setup):
+        self._stack, self._setup = stack, setup
 
-    def fault_in(self, *subject):
-        return next((fault for fault in self.faults if fault.strikes(*subject)), None)
+    def use(self, device, then=()):
+        present = (fault for fault in self._stack.faults if fault.is_present(self._setup, device))
+        self._device, self._faults = device, [_FUSED_NEEDS_HALF, _NO_TRITON, *present]
+
+    def _reply(self, call, route):
+        fault = next((fault for fault in self._faults if fault.strikes(call, route)), None)
+        if fault is None or fault.status == "slow":
+            return CaseReply(seconds=fault.seconds if fault else 1e-4)
+        ended = fault.status in ("crash", "hang")
+        return CaseReply(fault.status, fault.detail, ended=ended, had_room=fault.had_room)
 
     def run(self, task, timeout=None):
-        if dead := next((fault for fault in self.faults if fault.at_start), None):
+        if isinstance(task, Describe):
+            view = TorchView(self._stack.environment.torch, self._stack.devices(self._setup), ())
+            return Description(view=view, packages=("torchvision",))
+        if not isinstance(task, Case | Race):
+            return task.failed(Reply("unsupported"))
+        if dead := next((fault for fault in self._faults if fault.at_start), None):
             return task.failed(Reply(dead.status, dead.detail, at_start=True))
-        if isinstance(task, Race):
-            return RaceReply()
-        fault = self.fault_in(task.call.op, task.call.dtype, task.route)
-        if fault is None or fault.status == "slow":
-            return CaseReply()
-        return CaseReply(fault.status, fault.detail, ended=fault.status in ("crash", "hang"))
+        own = builtin_routes(task.call.op, self._device.runtime)
+        taken = next((each for each in own if self._reply(task.call, each).status != "unsupported"), own[-1])
+        self._stack.ran.append((task.call, getattr(task, "route", taken), self._setup))
+        if isinstance(task, Case):
+            return replace(self._reply(task.call, task.route), taken=taken)
+        times = {route: Timing((self._reply(task.call, route).seconds,)) for route in (taken, *task.routes)}
+        return RaceReply(taken=taken, times=times)
 
-    def timed(self, result):
-        fault = result.status == "ok" and self.fault_in(*result.subject[1:])
-        return replace(result, status="slow") if fault and fault.status == "slow" else result
+    def hello(self):
+        return Hello()
 
-    def use(self, device):
-        """Each device has a worker of its own."""
+    def open(self):
+        return Reply()
 
     def begin(self, task):
         """Nothing runs in the background."""
@@ -107,38 +132,51 @@ class _Worker:
     def collect(self, ticket):
         """So there is nothing to collect."""
 
+    def restart(self):
+        """It has no process."""
 
-class SimulatedStack:
+    def __exit__(self, *_):
+        """Nor one to end."""
+
+
+class SimulatedStack(ProbeRun):
     """A `repairs.Bench`. Detection, the sweep and the search are real; only the kernels are simulated."""
 
     def __init__(self, facts, faults):
-        self.environment, self._faults = classify(facts), faults
+        super().__init__(None, False, 30, Progress(), lambda report: None)
+        self.environment, self.faults = classify(facts), faults
         self.retries, self.sweeps = [], []
+        self.ran = []
+        """The call, the route and the setup of each case and each race."""
 
-    def _devices(self, setup):
+    def devices(self, setup):
         cards = [each for each in self.environment.devices if each.id and each.runtime != "cpu"]
         if visible := setup.variables.get("HIP_VISIBLE_DEVICES"):
             cards = [cards[int(index)] for index in visible.split(",")]
         return tuple(replace(card, id=f"cuda:{index}") for index, card in enumerate(cards))
 
-    def _worker(self, setup, device):
-        return _Worker([fault for fault in self._faults if fault.is_present(setup, device)])
+    def worker(self, setup, *_, **__):
+        return _Worker(self, setup)
 
-    def retry(self, setup, failed):
+    def _session(self, setup):
+        session = Session(self.worker(setup), None)
+        session.leave_out_unused(())
+        return contextlib.nullcontext(session)
+
+    def retry(self, setup, failed, before):
         self.retries.append(setup)
-        (device,) = (each for each in self._devices(setup) if each.id == failed.device)
-        sweep = DeviceSweep(self._worker(setup, device), device, [failed.op])
-        return sweep.only(failed.op, failed.dtype, failed.route).status == "ok"
+        return super().retry(setup, failed, before)
 
-    def sweep(self, setup):
+    def sweep(self, setup, before, standing):
         self.sweeps.append(setup)
-        results = []
-        for device in self._devices(setup):
-            worker = self._worker(setup, device)
-            results += map(worker.timed, DeviceSweep(worker, device, OPS).run())
-        return Sweep(self._devices(setup), tuple(results))
+        return super().sweep(setup, before, standing)
 
-    def report(self, without=(), **users_variables):
-        found = self.sweep(Setup())
-        trials, repaired = repairs.search(self.environment, found, self, users_variables, without, DATABASES)
-        return Report(self.environment, found.results, trials=trials, repaired=repaired)
+    def report(self, without=(), for_an_app=False, **users_variables):
+        self.sweeps.append(Setup())
+        with self._session(Setup()) as session:
+            nothing = coverage.as_it_stands(session, Sweep((), ()))
+            found = coverage.extended(
+                session, nothing, coverage.before_an_app(nothing) if for_an_app else None
+            )
+        report = Report(self.environment, ()).having_found(found)
+        return repairs.search(report, self, users_variables, without, DATABASES)

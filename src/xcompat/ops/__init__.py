@@ -72,6 +72,11 @@ def builtin_routes(op: str, runtime: str) -> list[str]:
     return [route.name for route in routes_of(op, runtime) if route.builtin]
 
 
+def plain_routes(op: str, runtime: str) -> list[str]:
+    """torch's own, and those of xcompat that are made of simple ops and so may be taken untested."""
+    return [each.name for each in routes_of(op, runtime) if each.is_usual and not each.needs]
+
+
 def route_words(op: str, route: str) -> str:
     own = (each.words for each in OPS[op].routes if each.name == route)
     return next(own, LIBRARY_WORDS.get(route, route))

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from xcompat.calls import Call
 
 DTYPES = ("float32", "float16", "bfloat16")
+USUAL_DTYPES = ("float32", "float16")
+IN_MOST_MODELS = "most models"
+"""The company of the small ops that nearly every image model has."""
 GPUS = ("cuda", "zluda", "rocm")
 RUNTIMES = (*GPUS, "cpu")
 LIBRARY = "library"
@@ -72,11 +75,21 @@ class Op(NamedTuple):
     underlies_others: bool = False
     package: str | None = None
     """The one that brings it, if that is not torch."""
+    up_front: tuple[str, ...] = ()
+    """The dtypes that configure() waits for, since a repair must be known before torch starts."""
+    company: str = ""
+    """An app that uses one op of a company soon needs the others, so they are tested together."""
+
+    @property
+    def is_gradient(self) -> bool:
+        return "_backward" in self.name
 
 
 def with_backward(name: str, words: str, *routes: RouteSpec, **facts: object) -> tuple[Op, Op]:
     forward, backward = Op(name, name, words, routes, **facts), f"{name}_backward"  # type: ignore[arg-type]
-    return forward, forward._replace(name=backward, kind=backward, words=f"{words}'s gradient", follows=name)
+    return forward, forward._replace(
+        name=backward, kind=backward, words=f"{words}'s gradient", follows=name, up_front=(), company=""
+    )
 
 
 class Quirk(NamedTuple):
@@ -130,6 +143,8 @@ class Family(NamedTuple):
     """Its place among the families that the probe's screen always shows."""
     slack: Callable[[Call], float] = lambda call: 1.0
     """A multiple of the tolerance, for values on which every route loses digits."""
+    traits: Callable[[Call], tuple[str, ...]] = lambda call: ()
+    """The kinds of call, in words, that it is one of and that have kernels of their own. A ban may keep to one."""
     large_reference_on_device: bool = False
     cpu_judges_gpu: bool = False
     """torch's float64 kernel is quicker than the definition, and is not on trial where a GPU is."""

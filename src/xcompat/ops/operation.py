@@ -74,6 +74,10 @@ class Router(Protocol):
     bans: list[Ban]
     holds_flags: bool
     """Whether it must put a flag back before any call."""
+    has_open_subjects: bool
+    """Whether some of its ops have yet to be tested."""
+
+    def test_open_subjects(self) -> None: ...
 
     def kernel(self) -> private.Kernel: ...
 
@@ -93,6 +97,8 @@ class Operation(Generic[Args]):
     guards: ClassVar[tuple[Guard, ...]] = ()
     may_refuse: ClassVar[bool] = False
     """A library behind it may refuse a call that the probe never saw, so it is always intercepted."""
+    gradient_kernels: ClassVar[tuple[str, ...]] = ()
+    """Of an op that models call very often: what is intercepted in its place while only its gradient is untested."""
     above_autocast: ClassVar[bool] = False
     """Autocast acts only on this op's parts, so its operands arrive uncast."""
     ambient: ClassVar[tuple[str, ...]] = ()

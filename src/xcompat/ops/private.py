@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import warnings
@@ -86,19 +87,44 @@ def current_kernel(function: str, device_type: str) -> Kernel | None:
     return functools.partial(kernel.call_boxed, _C.DispatchKeySet(getattr(_C.DispatchKey, key)))
 
 
+_retired: collections.deque[object] = collections.deque(maxlen=256)
+"""Kernels that were taken out, kept alive for the calls that are still inside them."""
+
+
+def decomposition(function: str) -> Kernel | None:
+    """torch's own formula for the op in simpler ones."""
+    import torch._decomp
+
+    formula: Kernel | None = torch._decomp.decomposition_table.get(overload(function))
+    return formula
+
+
+def ways_past_convolution() -> list[tuple[Any, str]]:
+    """The attributes by which Python can reach a convolution's kernels without passing aten::convolution."""
+    functions = ("_convolution", "cudnn_convolution", "cudnn_convolution_transpose")
+    scripts = [(_C.ScriptMethod, "__call__"), (_C.ScriptFunction, "__call__")]
+    # torch.jit.trace traces twice, and wants no change between the two.
+    tracers = [(_C, "_create_function_from_trace"), (_C.ScriptModule, "_create_method_from_trace")]
+    ways = (*scripts, *tracers, *((torch, each) for each in functions))
+    return [(owner, name) for owner, name in ways if name in vars(owner)]
+
+
 def override(function: str, device_type: str, kernel: Kernel) -> Callable[[], None]:
     """Register `kernel`, and return the function that takes it out again."""
     namespace, _, name = function.partition("::")
     op, key = overload(function), device_type.upper()
     library = _C._dispatch_library("IMPL", namespace, "", __file__, 0)
+    keys = (key, f"Autograd{key}") if is_composite(function) else (key,)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns of every override.
-        for each in (key, f"Autograd{key}") if is_composite(function) else (key,):
+        for each in keys:
             library.impl(name, getattr(_C.DispatchKey, each), kernel)
     op._dispatch_cache.clear()
     held = [library]
 
     def remove() -> None:
+        if CAN_WRAP_KERNELS:
+            _retired.extend(torch.library.get_kernel(op, each) for each in keys)
         getattr(held.pop(), "reset", lambda: None)()  # Before torch 2.2, dropping it is the only way.
         op._dispatch_cache.clear()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -78,17 +79,31 @@ def _too_late(report: Report) -> frozenset[str]:
     )
 
 
+def settings_of(request: Request) -> user_settings.Settings:
+    return user_settings.from_source(request.settings).plus(user_settings.from_arguments(**request.arguments))
+
+
+def plan_of(policy: Policy, without: Collection[str], needs_early_start: bool) -> Plan:
+    return {
+        "policy": to_json(policy),
+        "summary": wording.summary(policy),
+        "changes": wording.changes(policy),
+        "without": sorted(without),
+        "needs_early_start": needs_early_start,
+    }
+
+
 def resolve(
-    request: Request, refresh: bool, progress: Progress, full: bool = False
+    request: Request, refresh: bool, progress: Progress, full: bool = False, for_an_app: bool = False
 ) -> tuple[Assessment, Plan]:
     """Probe if need be, decide, and keep the plan for the next start."""
-    settings = user_settings.from_source(request.settings).plus(
-        user_settings.from_arguments(**request.arguments)
-    )
+    settings = settings_of(request)
 
     def report_without(repairs: frozenset[str]) -> Report:
         anew = refresh and not repairs  # The first refresh has retired the other reports.
-        return report_for(request.stack, request.device, full, anew, request.timeout, progress, repairs)
+        return report_for(
+            request.stack, request.device, full, anew, request.timeout, progress, repairs, for_an_app
+        )
 
     first = report = report_without(frozenset())
     late = _too_late(first)
@@ -102,14 +117,8 @@ def resolve(
     policy = decide(first, settings, remembered, late)
     if without:
         policy = with_advice(decide(report, settings, remembered, _too_late(report)), policy.advice)
-    plan: Plan = {
-        "policy": to_json(policy),
-        "summary": wording.summary(policy),
-        "changes": wording.changes(policy),
-        "without": sorted(without),
-        "needs_early_start": bool(kept),
-    }
-    if first.settled and report.settled and not (kept and "torch" in sys.modules):
+    plan = plan_of(policy, without, bool(kept))
+    if first.serves_an_app and report.serves_an_app and not (kept and "torch" in sys.modules):
         request.remember(plan, inputs)
     return Assessment(report, policy), plan
 

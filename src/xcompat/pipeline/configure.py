@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     from xcompat.calls import Watch
+    from xcompat.pipeline.on_demand import LateProbe
     from xcompat.policy.model import Policy
     from xcompat.policy.standing import Standing
     from xcompat.probing.results import Report
     from xcompat.progress import Callback
+    from xcompat.routing.on_demand import Need
     from xcompat.store.plans import Plan
 
 
@@ -38,6 +40,8 @@ class Configuration:
         self.installed = False
         """Whether torch is imported and has the routes."""
         self._undo_steps: list[Callable[[], None]] = []
+        self._is_silent = False
+        self._callback: Callback | None = None
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -53,6 +57,28 @@ class Configuration:
         from xcompat.pipeline.probe import stored_report
 
         return stored_report(request.stack, request.device, request.timeout, frozenset(self._plan["without"]))
+
+    @functools.cached_property
+    def _late_probe(self) -> LateProbe:
+        from xcompat.pipeline.on_demand import LateProbe
+
+        assert self._request is not None
+        made = LateProbe(self._request, frozenset(self._plan["without"]), self.policy, self.report)
+        self._undo_steps.append(made.close)
+        return made
+
+    def _examine(self, need: Need) -> Policy:
+        """The app is about to make a call that has not been tested."""
+        from xcompat.pipeline.assessment import plan_of
+
+        before = self._plan
+        self.policy = self._late_probe.meet(need, self._is_silent, self._callback)
+        self.report = self._late_probe.report
+        self._plan = plan_of(self.policy, before["without"], before["needs_early_start"])
+        for line in self._plan["changes"]:
+            if line not in before["changes"]:
+                (log if self._is_silent else say)(line, WARNING)
+        return self.policy
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -109,7 +135,7 @@ class Configuration:
             with _forgiving(strict, "xcompat could not install its routes"):
                 from xcompat.routing.install import Installation
 
-                self._undo_steps.append(Installation(self.policy, watch).undo)
+                self._undo_steps.append(Installation(self.policy, watch, examine=self._examine).undo)
                 self.installed = True
 
         def protect(package: str) -> None:
@@ -211,7 +237,9 @@ def _configuration(
         request = Request(request.device, request.arguments, readable, request.timeout)
     later = " Later starts reuse the results." if not refresh and writable_dir("") else ""
     narrator = Narrator(f"Testing this machine's kernels.{later}")
-    found, plan = resolve(request, refresh, Relay(Progress() if quiet else narrator, progress))
+    found, plan = resolve(
+        request, refresh, Relay(Progress() if quiet else narrator, progress), for_an_app=True
+    )
     made = Configuration(plan, request)
     made.report, made.policy, made.probed = found.report, found.policy, narrator.has_spoken
     return made
@@ -270,6 +298,7 @@ def configure(
             made = _configuration(
                 Request(name, arguments, source, seconds), refresh, silent, strict, progress
             )
+            made._is_silent, made._callback = silent, progress
             _activate(made, asked, watch, strict)
             for line in () if quiet and not made.probed else made._plan["changes"]:
                 say(line, WARNING)

@@ -1,6 +1,6 @@
 """The probe's last step: the whole policy, installed in the worker as it will be in the app."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from xcompat.detection.model import Device
@@ -13,22 +13,32 @@ from xcompat.probing.sessions import Session
 from xcompat.probing.sweep import summarize
 from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
 
+Subjects = Collection[tuple[str, str, str]] | None
 
-def _checks(worker: TorchWorker, device: Device, policy: Policy) -> Iterator[Result]:
+
+def rerouted(policy: Policy) -> set[tuple[str, str, str]]:
+    """The subjects with a decision that some of the probe's cases meet."""
+    return {
+        (each.device, each.op, each.dtype)
+        for each in policy.decisions
+        if not each.only or each.source == "probe"
+    }
+
+
+def _checks(worker: TorchWorker, device: Device, policy: Policy, only: Subjects) -> Iterator[Result]:
     """With the policy installed: every case of each rerouted op, and one case of each other op.
 
     Each runs twice, since the second call takes the fast path.
     """
     name = device.id or "cpu"
     worker.use(device, then=[Install(policy)])
-    decisions = {
-        (each.op, each.dtype): each for each in policy.decisions if each.device == name and not each.only
-    }
-    sampled = set()
+    decided, sampled = rerouted(policy), set()
     for subject, routes in policy.verified[name].items():
         op, dtype = subject.split()
+        if only is not None and (name, op, dtype) not in only:
+            continue
         cases = list(cases_for(op, dtype, name, device.name).items())
-        if (op, dtype) not in decisions:
+        if (name, op, dtype) not in decided:
             if op in sampled or set(routes).isdisjoint(builtin_routes(op, device.runtime)):
                 continue
             sampled.add(op)
@@ -41,11 +51,11 @@ def _checks(worker: TorchWorker, device: Device, policy: Policy) -> Iterator[Res
                 return
 
 
-def _all_checks(policy: Policy, session: Session) -> tuple[Result, ...]:
+def _all_checks(policy: Policy, session: Session, only: Subjects) -> tuple[Result, ...]:
     """Identical cards share their checks, as they share their verdicts."""
     found = []
     for device, twins in session.models():
-        for check in _checks(session.worker, device, policy):
+        for check in _checks(session.worker, device, policy, only):
             found += [check, *(replace(check, device=twin.id or "cpu", inferred=True) for twin in twins)]
     return tuple(found)
 
@@ -67,15 +77,22 @@ def _blaming(report: Report, policy: Policy, failed: Sequence[Result], runtime: 
     return replace(report, results=results)
 
 
-def checked(report: Report, session: Session, stored: Sequence[Decision] = ()) -> Report:
-    """A route that passed alone and fails here is flaky. It takes the blame only if the next one then passes."""
+def checked(
+    report: Report, session: Session, stored: Sequence[Decision] = (), only: Subjects = None
+) -> Report:
+    """A route that passed alone and fails here is flaky. It takes the blame only if the next one then passes.
+
+    With `only`, the report's checks of all other subjects stand.
+    """
+    standing = tuple(each for each in report.checks if only is not None and each.subject[:3] not in only)
+    report = replace(report, checks=standing)
     policy, runtime = decide(report, None, stored), session.devices[0].runtime
-    checks = _all_checks(policy, session)
+    checks = _all_checks(policy, session, only)
     failed = [check for check in checks if check.status in BROKEN]
     if not failed:
-        return replace(report, checks=checks)
-    again = _all_checks(decide(_blaming(report, policy, failed, runtime), None, stored), session)
+        return replace(report, checks=(*standing, *checks))
+    again = _all_checks(decide(_blaming(report, policy, failed, runtime), None, stored), session, only)
     latest = {check.subject: check for check in again}
     mended = [each for each in failed if latest.get(each.subject, each).status == "ok"]
     latest |= {each.subject: each for each in failed if each not in mended}
-    return replace(_blaming(report, policy, mended, runtime), checks=tuple(latest.values()))
+    return replace(_blaming(report, policy, mended, runtime), checks=(*standing, *latest.values()))

@@ -37,11 +37,13 @@ def stored_report(
     stack: str, device: str | None, timeout: float, without: frozenset[str] = frozenset()
 ) -> Report | None:
     report = reports.load(reports.report_name(stack, device, without), timeout)
-    if report is None and (device or without):  # The whole machine's report may hold the answer.
+    # The whole machine's report may hold the answer.
+    if (device or without) and (report is None or not (without or report.settled)):
         whole = reports.load(reports.report_name(stack, None), timeout)
         probed = {result.device for result in whole.results} if whole else set()
-        if whole and (device is None or probed == {device} or (device == "cuda" and "cpu" not in probed)):
-            return replace(whole, finished=whole.finished and not without)
+        fits = device is None or probed == {device} or (device == "cuda" and "cpu" not in probed)
+        if whole and fits and (report is None or whole.settled):
+            return replace(whole, trials=(), repaired=None, finished=False) if without else whole
     return report
 
 
@@ -53,21 +55,27 @@ def report_for(
     timeout: float,
     progress: Progress,
     without: frozenset[str] = frozenset(),
+    for_an_app: bool = False,
 ) -> Report:
-    """`without` leaves repairs out of the search."""
+    """`without` leaves repairs out of the search. The report `for_an_app` may leave subjects open."""
+
+    def is_enough(report: Report) -> bool:
+        is_complete = report.found.is_complete and (report.repaired or report.found).is_complete
+        return report.finished and (for_an_app or is_complete) and (report.full or not full)
+
     name = reports.report_name(stack, device, without)
     earlier = stored_report(stack, device, timeout, without)
-    if earlier and not refresh and earlier.settled and (earlier.full or not full):
+    if earlier and not refresh and earlier.serves_an_app and is_enough(earlier):
         return earlier
     with reports.probe_lock(name, lambda: progress.step("Waiting for another process's probe")):
         latest = stored_report(stack, device, timeout, without)
         # Finished while we waited: it is fresh, and what it left open would stay open for us too.
-        if latest and latest != earlier and latest.finished and (latest.full or not full):
+        if latest and latest != earlier and is_enough(latest):
             return latest
         from xcompat.pipeline.probe_run import ProbeRun
 
         examination = ProbeRun(
-            device, full, timeout, progress, lambda part: reports.store(name, part, timeout)
+            device, full, timeout, progress, lambda part: reports.store(name, part, timeout), for_an_app
         )
         report = examination.run(None if refresh else latest, without)
         if not reports.store(name, report, timeout):

@@ -1,4 +1,4 @@
-"""One whole probe: detect, sweep, search for repairs, call the witnesses, and check the policy."""
+"""One probe: detect, sweep, search for repairs, call the witnesses, and check the policy."""
 
 import contextlib
 import threading
@@ -12,24 +12,28 @@ from xcompat import detection
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
-from xcompat.ops import OPS, QUIRKS
-from xcompat.ops.family import Quirk
+from xcompat.ops import OPS, family_of
 from xcompat.pipeline import policy_check
-from xcompat.policy.quirks import concerns, deserves_a_look
-from xcompat.probing import census, onnx, repairs
-from xcompat.probing.results import Descriptor, Report, Result, Sweep, Witness
+from xcompat.pipeline.witnesses import witnessed
+from xcompat.policy.quirks import release
+from xcompat.probing import census, coverage, onnx, repairs
+from xcompat.probing.results import Report, Result, Sweep
 from xcompat.probing.sessions import Session, reject_another_stack
 from xcompat.probing.setups import Setup
 from xcompat.probing.supervisor import StartFailed, Supervisor
-from xcompat.probing.sweep import DeviceSweep, copies_for, summarize
-from xcompat.probing.tasks import AS_THE_APP, Case, TorchWorker
+from xcompat.probing.sweep import DeviceSweep
+from xcompat.probing.tasks import Race, TorchWorker
 from xcompat.process.scratch import scratch_folder
 from xcompat.progress import Progress
 from xcompat.store import cache, routes
 from xcompat.store.reports import stack_key
-from xcompat.variables import users_environment
+from xcompat.variables import users_environment, variable
 
 _SAVE_EVERY_SECONDS = 10.0
+_ROUNDS = 5
+_FIRST_TORCH_THAT_WRAPS_KERNELS = (2, 9)
+ON_DEMAND_ON_THE_CPU = "XCOMPAT_TEST_ON_DEMAND"
+"""For xcompat's own tests."""
 _Value = TypeVar("_Value")
 
 
@@ -47,6 +51,31 @@ def _meanwhile(work: Callable[[], _Value]) -> Future[_Value]:
     return future
 
 
+def _can_wait(session: Session) -> bool:
+    """An op is tested late by intercepting it. The CPU has nothing to compile, so it is all tested at once."""
+    is_worth_it = session.devices[0].runtime != "cpu" or bool(variable(ON_DEMAND_ON_THE_CPU))
+    return is_worth_it and release(session.view.build.version) >= _FIRST_TORCH_THAT_WRAPS_KERNELS
+
+
+def narrated(progress: Progress) -> coverage.Listener:
+    return lambda result, done, total: progress.step(
+        f"Testing {OPS[result.op].words} on {result.device}", done, total
+    )
+
+
+@contextlib.contextmanager
+def session_under(
+    setup: Setup, start: Callable[[Setup], TorchWorker], device: str | None, described: Sequence[Device]
+) -> Iterator[Session]:
+    """A repair gets a MIOpen database of its own, so that it leaves no trace in the user's."""
+    with scratch_folder() as scratch:
+        own = Setup({"MIOPEN_USER_DB_PATH": scratch}) if setup != Setup() else Setup()
+        with start(setup.plus(own)) as worker:
+            session = Session(worker, device)
+            session.leave_out_unused(described)
+            yield session
+
+
 class ProbeRun:
     def __init__(
         self,
@@ -55,30 +84,30 @@ class ProbeRun:
         timeout: float,
         progress: Progress,
         save: Callable[[Report], object],
+        for_an_app: bool = False,
     ) -> None:
+        self._may_leave_open = for_an_app
         self._device, self._full, self._timeout = device, full, timeout
         self._progress, self._save = progress, save
         self._started = time.monotonic()
+        self._described: Sequence[Device] = ()
 
     def run(self, earlier: Report | None, without: frozenset[str]) -> Report:
-        """`earlier` is an unfinished report on the same stack, whose verdicts stand."""
+        """`earlier` is a report on the same stack, whose verdicts and trials stand."""
         self._progress.step("Starting torch")
         with self._worker(Setup()) as worker:
             session, report = self._look(worker)
-            report = replace(
-                report, results=self._first_sweep(session, report, earlier.results if earlier else ())
-            )
-            self._save(report)
-            trials, repaired = repairs.search(
-                report.environment,
-                Sweep(session.devices, report.results),
-                self,
-                users_environment(),
-                without,
-                cache.cache_dirs()[0] / "miopen",
-            )
-            report = replace(report, trials=trials, repaired=repaired)
-            if repaired is None:
+            self._may_leave_open &= _can_wait(session)
+            self._described = report.environment.devices
+            if earlier is not None:
+                report = replace(
+                    report.having_found(earlier.found), trials=earlier.trials, repaired=earlier.repaired
+                )
+            self._save(report := self._first_sweep(session, report))
+            self._save(report := self._under_earlier_repairs(report))
+            databases = cache.cache_dirs()[0] / "miopen"
+            report = repairs.search(report, self, users_environment(), without, databases, self._save)
+            if report.repaired is None:
                 return self._finish(session, report)
         with self._session(report.setup) as session:
             return self._finish(session, report)
@@ -107,95 +136,84 @@ class ProbeRun:
             if self._device == "cpu":
                 others = tuple(device for device in environment.devices if device.id != "cpu")
                 environment = replace(environment, devices=(*others, *session.devices))
+            session.leave_out_unused(environment.devices)
             on_cpu = session.devices[0].runtime == "cpu"
             return session, Report(environment, (), () if on_cpu else counted.result(), finished=False)
 
-    def _first_sweep(self, session: Session, report: Report, known: Sequence[Result]) -> tuple[Result, ...]:
-        """Verdicts are stored as they come, since a first run on ZLUDA may take long and be interrupted."""
-        so_far, saved_at = {result.subject: result for result in known}, time.monotonic()
+    def _scope(self, sweep: Sweep) -> coverage.Scope | None:
+        return coverage.before_an_app(sweep) if self._may_leave_open else None
 
-        def keep(result: Result) -> None:
+    def _first_sweep(self, session: Session, report: Report) -> Report:
+        """Verdicts are stored as they come, since a first run on ZLUDA may take long and be interrupted."""
+        so_far, saved_at = {result.subject: result for result in report.results}, time.monotonic()
+        found = coverage.as_it_stands(session, report.found)
+        report = report.having_found(found)
+
+        def keep(result: Result, done: int, total: int) -> None:
             nonlocal saved_at
             so_far[result.subject] = result
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 self._save(replace(report, results=tuple(so_far.values())))
                 saved_at = time.monotonic()
+            narrated(self._progress)(result, done, total)
 
         try:
-            return self._sweep(session, report.census, known, keep).results
+            return report.having_found(
+                coverage.extended(session, found, self._scope(found), report.census, keep, self._full)
+            )
         except BaseException:
             self._save(replace(report, results=tuple(so_far.values())))
             raise
 
-    def _sweep(
-        self,
-        session: Session,
-        descriptors: Sequence[Descriptor] = (),
-        known: Sequence[Result] = (),
-        keep: Callable[[Result], None] = lambda result: None,
-    ) -> Sweep:
-        def heard(result: Result, done: int, total: int) -> None:
-            keep(result)
-            self._progress.step(f"Testing {OPS[result.op].words} on {result.device}", done, total)
+    def _under_earlier_repairs(self, report: Report) -> Report:
+        """With what was still to be tested under the repairs that an earlier run kept."""
+        sweep = report.repaired
+        if sweep is None:
+            return report
+        unsure = any(result.status == "inconclusive" for result in sweep.results)
+        if not unsure and not self._full and (self._may_leave_open or sweep.is_complete):
+            return report
+        kept = [trial.id for trial in report.trials if trial.kept]
+        sweep = replace(sweep, results=(*repairs.untouched(kept, report.results), *sweep.results))
+        with self._session(report.setup) as session:
+            sweep = coverage.extended(
+                session, sweep, self._scope(sweep), (), narrated(self._progress), self._full
+            )
+        return replace(report, repaired=sweep)
 
-        results: list[Result] = []
-        for device, twins in session.models():
-            found = DeviceSweep(
-                session.worker, device, session.ops, descriptors, known, heard, self._full
-            ).run()
-            results += [*found, *(copy for twin in twins for copy in copies_for(found, twin))]
-        return Sweep(session.devices, tuple(results))
+    def _session(self, setup: Setup) -> contextlib.AbstractContextManager[Session]:
+        return session_under(setup, self._worker, self._device, self._described)
 
-    @contextlib.contextmanager
-    def _session(self, setup: Setup) -> Iterator[Session]:
-        """A trial gets a MIOpen database of its own, so that it leaves no trace in the user's."""
-        with (
-            scratch_folder() as scratch,
-            self._worker(setup.plus(Setup({"MIOPEN_USER_DB_PATH": scratch}))) as worker,
-        ):
-            yield Session(worker, self._device)
-
-    def retry(self, setup: Setup, failed: Result) -> bool:
+    def retry(self, setup: Setup, failed: Result, before: Sweep) -> bool:
         self._progress.step("Trying a repair")
         with contextlib.suppress(StartFailed, UsageError), self._session(setup) as session:
             device = next((each for each in session.devices if each.id == failed.device), session.devices[0])
             if device.runtime != "cpu":
-                sweep = DeviceSweep(session.worker, device, [failed.op])
-                return sweep.only(failed.op, failed.dtype, failed.route).status == "ok"
+                return DeviceSweep(session.worker, device, [failed.op], known=before.results).mends(failed)
         return False
 
-    def sweep(self, setup: Setup) -> Sweep | None:
+    def sweep(self, setup: Setup, before: Sweep, standing: tuple[Result, ...]) -> Sweep | None:
         with contextlib.suppress(StartFailed, UsageError), self._session(setup) as session:
-            return self._sweep(session)
+            return coverage.repeated(session, before, standing, narrated(self._progress))
+        return None
+
+    def seconds(self, setup: Setup, healthy: Result) -> float | None:
+        self._progress.step("Timing a repair")
+        call = family_of(healthy.op).timed_case(healthy.op, healthy.dtype)
+        with contextlib.suppress(StartFailed, UsageError), self._session(setup) as session:
+            if call and (
+                device := next((each for each in session.devices if each.id == healthy.device), None)
+            ):
+                session.worker.use(device)
+                race = Race(replace(call, device=healthy.device), (), _ROUNDS)
+                timing = session.worker.run(race, self._timeout * 4).times.get(healthy.route)
+                return min(timing.steady) if timing else None
         return None
 
     def _finish(self, session: Session, report: Report) -> Report:
-        version = session.view.build.version
-        witnesses = []
-        for device, twins in session.models():
-            for quirk in QUIRKS:
-                if concerns(quirk, device) and (self._full or deserves_a_look(quirk, version, device)):
-                    self._progress.step(f"Testing whether {quirk.problem}")
-                    witness = _witness(session.worker, device, quirk, report.final_results)
-                    witnesses += [replace(witness, device=each.id or "cpu") for each in (device, *twins)]
-        report = replace(report, witnesses=tuple(witnesses))
+        report = witnessed(report, session, self._full, self._progress)
         report = onnx.with_providers(report, session.worker, session.devices[0])
         self._progress.step("Checking the routes together")
         report = policy_check.checked(report, session, routes.decisions_for(stack_key()))
         seconds = round(time.monotonic() - self._started, 2)
         return replace(report, full=self._full, finished=True, seconds=seconds)
-
-
-def _witness(worker: TorchWorker, device: Device, quirk: Quirk, results: Sequence[Result]) -> Witness:
-    """'ok' only if every call is right on every route that takes it."""
-    worker.use(device)
-    working = {(each.op, each.route) for each in results if each.device == device.id and each.status == "ok"}
-    calls = [replace(call, device=device.id or "cpu") for call in quirk.witnesses()]
-    replies = (
-        ("", worker.run(Case(call, AS_THE_APP, route, runs=1), worker.timeout * 4))
-        for call in calls
-        for route in quirk.routes
-        if (call.op, route) in working
-    )
-    result, _ = summarize("", "", "", "", replies)
-    return Witness(quirk.id, device.id or "cpu", result.status, result.detail)

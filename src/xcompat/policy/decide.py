@@ -7,12 +7,22 @@ from dataclasses import replace
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
 from xcompat.grouping import group_by
-from xcompat.ops import LIBRARY, LIBRARY_ROUTES, OPS, QUIRKS, builtin_routes, route_words, routes_of
+from xcompat.ops import (
+    LIBRARY,
+    LIBRARY_ROUTES,
+    OPS,
+    QUIRKS,
+    builtin_routes,
+    plain_routes,
+    route_words,
+    routes_of,
+)
 from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
 from xcompat.policy.quirks import concerns, is_expected
 from xcompat.policy.settings import STOCK, Settings
-from xcompat.probing.results import BROKEN, FAULTS, STATUS_WORDS, Report, Result
+from xcompat.probing.devices import in_use
+from xcompat.probing.results import BROKEN, FAULTS, STATUS_WORDS, Report, Result, Subjects
 from xcompat.text import listing
 
 Subject = tuple[str, str, str]
@@ -41,55 +51,81 @@ def decide(
     repaired = report.repaired is not None and all(
         settings.repairs.get(trial.id, True) and trial.id not in too_late for trial in kept
     )
-    found, devices = report.results, report.environment.devices
+    sweep, devices = report.found, report.environment.devices
     if repaired and report.repaired is not None:
-        found, devices = report.repaired.results, report.repaired.devices
-    results = group_by(found, lambda result: (result.device, result.op, result.dtype))
-    probed = [device for device in devices if device.id in {subject[0] for subject in results}]
+        sweep, devices = report.repaired, report.repaired.devices
+    found = sweep.results
+    untested: dict[Subject, list[Result]] = {(device, op, dtype): [] for device, op, dtype in sweep.open}
+    settled = (result for result in found if result.subject[:3] not in untested)
+    results = group_by(settled, lambda result: (result.device, result.op, result.dtype))
+    names = dict.fromkeys(subject[0] for subject in (*results, *untested))
+    probed = [device for device in devices if device.id in names]
     runtime = probed[0].runtime if probed else report.environment.runtime
 
-    verified: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    verified: dict[str, dict[str, tuple[str, ...]]] = {name: {} for name in names}
     for (device, op, dtype), listed in results.items():
         verified[device][f"{op} {dtype}"] = _usable(listed)
     if repaired != bool(kept):  # These were seen with the repairs in place.
         report = replace(report, checks=(), witnesses=())
     failed = {check.subject[:3]: check for check in report.checks if check.status in BROKEN}
-    decisions = {
-        subject: decision
+    overrides = _overrides(settings, results | untested, runtime)
+    decisions = [
+        decision
         for subject, listed in results.items()
-        if (decision := _decision(subject, listed, runtime, failed.get(subject)))
-    }
-    overrides = _overrides(settings, results, runtime)
-    whole_machine = len(probed) == sum(each.id is not None and each.runtime == runtime for each in devices)
-    flags = {flag.name: flag for flag in _flags(found, overrides.values(), runtime)} if whole_machine else {}
+        if subject not in overrides
+        for decision in _decisions(subject, listed, runtime, failed.get(subject))
+    ]
+    cards = [device for device in devices if device.id is not None and device.runtime == runtime]
+    whole_machine = all(device in probed for device in in_use(cards, report.environment.devices))
+    remedies = _flags(found, untested, overrides.values(), runtime) if whole_machine else ()
+    flags = {flag.name: flag for flag in remedies}
     if runtime == "cpu" and any(device.runtime != "cpu" for device in devices):
         shared = {route.flag for op in OPS for route in routes_of(op, "cuda")}
         flags = {name: flag for name, flag in flags.items() if name not in shared}  # They bind the GPU too.
     flags |= {name: Flag(name, bool(value), "your settings say so") for name, value in settings.flags.items()}
-    objections = _against_the_evidence(overrides, results, runtime, settings.file)
+    objections = _against_the_evidence(overrides, results | untested, runtime, settings.file)
     policy = Policy(
         runtime,
-        (*(decisions | overrides).values(), *(each for each in stored if each.device in verified)),
+        (*decisions, *overrides.values(), *(each for each in stored if each.device in verified)),
         tuple(flag for flag in flags.values() if settings.flags.get(flag.name, True) is not None),
         tuple(Repair(trial.id, trial.setup, trial.reason) for trial in kept if repaired),
         tuple(guard for device in probed for guard in _guards(report, device, settings)),
         (*_advice(report, found, settings, runtime, too_late), *objections),
-        dict(verified),
+        verified,
         settings.options.get("keep_library_on", False),
         settings_file=settings.file,
         allows_a_fault=bool(objections),
+        open=_by_device(sweep.open),
+        spared=_by_device(sweep.spared),
     )
     return with_providers(policy, report)
 
 
+def _by_device(subjects: Subjects) -> dict[str, tuple[str, ...]]:
+    devices = dict.fromkeys(subject[0] for subject in subjects)
+    return {
+        name: tuple(f"{op} {dtype}" for device, op, dtype in subjects if device == name) for name in devices
+    }
+
+
 def _usable(results: list[Result]) -> tuple[str, ...]:
-    """A slow route is still better than none."""
-    return tuple(result.route for status in ("ok", "slow") for result in results if result.status == status)
+    """A slow route is still better than none. One that fails for a trait has a decision that bans those calls."""
+    right = (result.route for result in results if result.status == "ok" or result.only)
+    return (*right, *(result.route for result in results if result.status == "slow"))
 
 
-def _is_stalled(result: Result) -> bool:
-    """Not a fault to store, but the app should not meet it either."""
-    return result.reading is not None and result.reading.measure == "compiling"
+def _decisions(
+    subject: Subject, results: list[Result], runtime: str, failed_check: Result | None
+) -> Iterator[Decision]:
+    """That for all calls, if any, then one for each trait that a fault keeps to."""
+    if general := _decision(subject, results, runtime, failed_check):
+        yield general
+    for trait in dict.fromkeys(trait for result in results for trait in result.only if not failed_check):
+        faults = [each for each in results if trait in each.only]
+        reasons = [f"{route_words(subject[1], each.route)} {STATUS_WORDS[each.status]}" for each in faults]
+        routes = _usable([each for each in results if each not in faults])
+        avoid = tuple(each.route for each in faults)
+        yield Decision(*subject, avoid, routes, f"for {trait}, {listing(reasons)}", only=trait)
 
 
 def _decision(
@@ -97,8 +133,8 @@ def _decision(
 ) -> Decision | None:
     op = subject[1]
     builtin = builtin_routes(op, runtime)
-    own = (each for each in results if each.route in builtin)
-    faults = [each for each in own if each.status in FAULTS or _is_stalled(each)]
+    own = (each for each in results if each.route in builtin and not each.only)
+    faults = [each for each in own if each.status in FAULTS or each.is_stalled]
     avoid, routes = tuple(fault.route for fault in faults), _usable(results)
     reasons = [f"{route_words(op, fault.route)} {STATUS_WORDS[fault.status]}" for fault in faults]
     if failed_check is not None:
@@ -133,7 +169,9 @@ def _overrides(settings: Settings, results: ResultsBySubject, runtime: str) -> d
     return overrides
 
 
-def _flags(results: Sequence[Result], overrides: Collection[Decision], runtime: str) -> Iterator[Flag]:
+def _flags(
+    results: Sequence[Result], untested: Collection[Subject], overrides: Collection[Decision], runtime: str
+) -> Iterator[Flag]:
     """A flag is exactly the remedy where nothing that it governs works, unless it sends calls to a liar."""
     governed: dict[str, list[Result]] = defaultdict(list)
     fallbacks = {op: builtin_routes(op, runtime)[-1] for op in OPS}
@@ -142,7 +180,17 @@ def _flags(results: Sequence[Result], overrides: Collection[Decision], runtime: 
         if flag and result.route != fallbacks[result.op]:
             governed[flag].append(result)
     lying = {each.op for each in results if each.status == "wrong" and each.route == fallbacks[each.op]}
+    known = {each.subject for each in results}
+    unknown = {
+        route.flag
+        for device, op, dtype in untested
+        for route in routes_of(op, runtime)
+        # A backward pass that follows a broken forward one is broken too.
+        if (device, op, dtype, route.name) not in known and not OPS[op].follows
+    }
     for name, listed in governed.items():
+        if name in unknown or any(each.only for each in listed):
+            continue
         statuses, ops, route = {each.status for each in listed}, {each.op for each in listed}, listed[0].route
         wanted = any(each.routes[0] in (route, STOCK) and each.op in ops for each in overrides)
         if statuses & BROKEN and statuses <= BROKEN | {"unsupported"} and not wanted and not ops & lying:
@@ -214,6 +262,18 @@ def _against_the_evidence(
         for subject, decision in overrides.items()
     )
     return list(dict.fromkeys(filter(None, lines)))
+
+
+def cautious(policy: Policy, put_off: Collection[Subject]) -> Policy:
+    """With those of `put_off` that are still open on the route that leans least on a vendor's library."""
+    decided = {(each.device, each.op, each.dtype) for each in policy.decisions if not each.only}
+    decisions = []
+    for device, op, dtype in sorted(set(put_off) - decided):
+        avoid = tuple(builtin_routes(op, policy.runtime)[:-1])
+        if avoid and f"{op} {dtype}" in policy.open.get(device, ()):
+            routes = tuple(route for route in plain_routes(op, policy.runtime) if route not in avoid)
+            decisions.append(Decision(device, op, dtype, avoid, routes, "it could not be tested yet"))
+    return replace(policy, decisions=(*policy.decisions, *decisions))
 
 
 def with_advice(policy: Policy, advice: Sequence[str]) -> Policy:

@@ -19,7 +19,7 @@ class Decision:
     reason: str
     source: Literal["probe", "user", "learned", "tuned"] = "probe"
     only: str | None = None
-    """Limits it to one `Call.signature()` or `Call.size_class()`."""
+    """Limits it to one `Call.signature()`, `Call.size_class()` or trait of its family."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,10 @@ class Policy:
     """The file that the user's overrides came from."""
     allows_a_fault: bool = False
     """Whether those overrides let a call reach a kernel that was seen to fail. `advice` says which."""
+    open: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each device, the 'op dtype' that are tested when the app first uses them."""
+    spared: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Likewise those for which xcompat's own routes are tested only once torch's have all refused a call."""
 
     @property
     def stranded(self) -> tuple[Decision, ...]:

@@ -33,6 +33,8 @@ def _remedy(decision: Decision) -> str:
         return "It is left to torch."
     if not decision.avoid and decision.source == "probe":
         return "Large calls run in chunks."
+    if decision.only and decision.source == "probe":
+        return f"Those calls now use {route_words(decision.op, decision.routes[0])}."
     subject = "That call" if decision.source == "learned" else "It"
     return f"{subject} now uses {route_words(decision.op, decision.routes[0])}."
 
@@ -84,7 +86,8 @@ def describe(policy: Policy) -> list[str]:
     choices = (each for each in policy.decisions if each.source == "tuned")
     tuned = [f"Tuned {each.op} in {each.dtype}: {each.reason}." for each in choices]
     guards = dict.fromkeys(f"Guard {guard.id}: {guard.reason}." for guard in policy.guards)
-    return [summary(policy), *changes(policy), *map(printable, (*tuned, *guards))]
+    later = ["The remaining ops and dtypes are tested when the app first uses them."] * bool(policy.open)
+    return [summary(policy), *changes(policy), *map(printable, (*tuned, *guards)), *later]
 
 
 def _failure_of(descriptor: Descriptor) -> str:

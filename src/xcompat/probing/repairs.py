@@ -4,7 +4,7 @@ import fnmatch
 import functools
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Protocol
@@ -12,13 +12,15 @@ from typing import Literal, Protocol
 from xcompat import fixes
 from xcompat.detection import gpus, readings
 from xcompat.detection.model import Device, Environment
-from xcompat.ops import DTYPES, OPS, route_words
-from xcompat.probing.results import BROKEN, FAULTS, Result, Sweep, Trial
+from xcompat.ops import DTYPES, OPS, family_of, route_words
+from xcompat.probing.devices import in_use
+from xcompat.probing.results import BROKEN, FAULTS, Report, Result, Sweep, Trial
 from xcompat.probing.setups import Setup
 from xcompat.records import from_json
 
 ReadTime = Literal["import", "init", "first", "call"]
 """When a change takes hold: at `import torch`, when the GPU runtime starts, at first use, or on every call."""
+_BEARABLE_SLOWING = 1.5
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Candidate:
     """Variables that rule it out when the user has set them."""
     ops: tuple[str, ...] = ("*",)
     routes: tuple[str, ...] | None = None
+    also_touches: tuple[str, ...] = ()
+    """Routes that it may change, beside those that it is tried for."""
     dtypes: tuple[str, ...] = DTYPES
     statuses: tuple[str, ...] = tuple(sorted(FAULTS))
     detail: str = ""
@@ -51,10 +55,14 @@ class Candidate:
 class Bench(Protocol):
     """Runs cases under a setup."""
 
-    def retry(self, setup: Setup, failed: Result) -> bool:
+    def retry(self, setup: Setup, failed: Result, before: Sweep) -> bool:
         """Whether the op, dtype and route of `failed` now work."""
 
-    def sweep(self, setup: Setup) -> Sweep | None: ...
+    def sweep(self, setup: Setup, before: Sweep, standing: tuple[Result, ...]) -> Sweep | None:
+        """All that `before` had tested, once more but for the verdicts in `standing`."""
+
+    def seconds(self, setup: Setup, healthy: Result) -> float | None:
+        """The time of a call of a real size on that route."""
 
 
 @functools.cache
@@ -66,12 +74,26 @@ def candidates() -> tuple[Candidate, ...]:
 
 
 def _in_use(sweep: Sweep) -> dict[str | None, Device]:
-    """The devices that apps compute on. Integrated graphics behind another card do not decide a repair."""
-    return {
-        device.id: device
-        for index, device in enumerate(sweep.devices)
-        if index == 0 or not (device.integrated or gpus.amd(device.architecture).integrated)
-    }
+    return {device.id: device for device in in_use(sweep.devices)}
+
+
+def _touches(candidate: Candidate, result: Result) -> bool:
+    """Whether it may change that route, or the library that the route is built on."""
+    family = {op.name for op in family_of(result.op).ops}
+    is_rewrite = any(each.needs for each in OPS[result.op].routes if each.name == result.route)
+    on_route = candidate.routes is None or result.route in (*candidate.routes, *candidate.also_touches)
+    return (on_route or is_rewrite) and any(fnmatch.filter(family, pattern) for pattern in candidate.ops)
+
+
+def untouched(repairs: Collection[str], results: Iterable[Result]) -> tuple[Result, ...]:
+    """The verdicts that stand under these repairs. No fault does, since its cause may lie in another op."""
+    made = [each for each in candidates() if each.id in repairs]
+    return tuple(
+        result
+        for result in results
+        if result.status in ("ok", "unsupported")
+        and not any(each.findings or _touches(each, result) for each in made)
+    )
 
 
 def _targets(candidate: Candidate, sweep: Sweep) -> list[Result]:
@@ -156,7 +178,9 @@ def _harm(before: Sweep, after: Sweep) -> str | None:
         if earlier is None or result.device not in devices:
             continue
         out_of_reach = earlier.status == "unsupported" and not earlier.inferred
-        if result.status in BROKEN and (earlier.status in ("ok", "slow") or out_of_reach):
+        if (result.status in BROKEN and earlier.status in ("ok", "slow")) or (
+            result.is_broken and (out_of_reach or earlier.only)
+        ):
             return f"it broke {_name(result)}"
         if result.status in ("slow", "unsupported") and earlier.status == "ok":
             return f"it took the speed of {_name(result)} away"
@@ -170,7 +194,12 @@ def _judge(targets: list[Result], before: Sweep, after: Sweep | None) -> tuple[b
     old, new = _by_card(before), _by_card(after)
     left, aimed_at = {subject[0] for subject in new}, set(targets)
     successor = next(iter(new))[0] if new else None  # The card that apps get in place of a hidden one.
-    working = {subject for subject, result in new.items() if result.status == "ok"}
+    gained = {subject for subject, result in old.items() if result.status == "unsupported"}
+    working = {
+        subject
+        for subject, result in new.items()
+        if result.status == "ok" or (result.only and subject in gained)
+    }
     mended = {
         result
         for (card, *subject), result in old.items()
@@ -182,34 +211,86 @@ def _judge(targets: list[Result], before: Sweep, after: Sweep | None) -> tuple[b
     return harm is None, harm or f"it mends {_name(next(each for each in targets if each in mended))}"
 
 
+def _slowing(
+    candidate: Candidate, targets: list[Result], before: Sweep, bench: Bench, setups: tuple[Setup, Setup]
+) -> str | None:
+    """A repair acts on all calls. It is not worth slowing the healthy ones for faults that have another route."""
+    working = [each for each in before.results if each.status == "ok" and each.device in _in_use(before)]
+    healthy = [
+        each
+        for each in working
+        if each.route in (candidate.routes or ())
+        and _touches(candidate, each)
+        and family_of(each.op).timed_case(each.op, each.dtype)
+    ]
+    rerouted = {each.subject[:3] for each in working} | set(before.open)
+    if not healthy or any(each.subject[:3] not in rerouted for each in targets):
+        return None
+    most_used = min(healthy, key=lambda each: (not OPS[each.op].up_front, each.dtype != "float16"))
+    old, new = (bench.seconds(setup, most_used) for setup in setups)
+    if old and new and new > _BEARABLE_SLOWING * old:
+        return f"it makes {_name(most_used)} take {new / old:.1f} times as long"
+    return None
+
+
+def _labels(targets: list[Result]) -> tuple[str, ...]:
+    return tuple(" ".join(each.subject) for each in targets)
+
+
+def _is_due(earlier: Trial | None, targets: list[Result]) -> bool:
+    return bool(targets) and not (
+        earlier and (earlier.kept or set(_labels(targets)) <= set(earlier.aimed_at))
+    )
+
+
+def has_untried(report: Report, users_variables: Mapping[str, str], without: Collection[str]) -> bool:
+    """Whether a search would make a trial."""
+    trials = {trial.id: trial for trial in report.trials}
+    return any(
+        each.id not in without
+        and _change(each, report.environment, users_variables, Path()) is not None
+        and _is_due(trials.get(each.id), _targets(each, report.repaired or report.found))
+        for each in candidates()
+    )
+
+
 def search(
-    environment: Environment,
-    found: Sweep,
+    report: Report,
     bench: Bench,
     users_variables: Mapping[str, str],
     without: Collection[str],
     miopen_databases: Path,
-) -> tuple[tuple[Trial, ...], Sweep | None]:
-    """The trials, and the results under those that were kept."""
-    trials: dict[str, Trial] = {}
+    save: Callable[[Report], object] = lambda report: None,
+) -> Report:
+    """Goes on from the trials that `report` has, and hands it to `save` after each new one."""
+    trials = {trial.id: trial for trial in report.trials}
     unused: dict[str, Setup] = {}
-    setup, current = Setup(), found
     for candidate in candidates():
-        change = _change(candidate, environment, users_variables, miopen_databases)
-        if change is None or candidate.id in without:
+        change = _change(candidate, report.environment, users_variables, miopen_databases)
+        earlier, current = trials.get(candidate.id), report.repaired or report.found
+        if change is None or candidate.id in without or (earlier and earlier.kept):
             continue
         unused[candidate.id] = change
-        if not (targets := _targets(candidate, current)):
+        if not _is_due(earlier, targets := _targets(candidate, current)):
             continue
         changes = {name: each for name, each in unused.items() if name in (candidate.id, candidate.goes_with)}
-        proposed = functools.reduce(Setup.plus, changes.values(), setup)
+        proposed = functools.reduce(Setup.plus, changes.values(), report.setup)
+        tried = earlier.aimed_at if earlier else ()
+        target = min(targets, key=lambda each: _labels([each])[0] in tried)
         # One case cannot speak for a whole device, which may have other faults behind this one.
-        promising = bool(candidate.findings) or bench.retry(proposed, targets[0])
-        after = bench.sweep(proposed) if promising else None
+        promising = bool(candidate.findings) or bench.retry(proposed, target, current)
+        after = bench.sweep(proposed, current, untouched(changes, current.results)) if promising else None
         kept, reason = _judge(targets, current, after)
+        if kept and (cost := _slowing(candidate, targets, current, bench, (report.setup, proposed))):
+            kept, reason = False, cost
         if kept and after is not None:
-            setup, current = proposed, after if candidate.findings else _keeping_faults(current, after)
+            report = replace(
+                report, repaired=after if candidate.findings else _keeping_faults(current, after)
+            )
+            # The order of the kept trials is that of their setups.
+            trials = {name: trial for name, trial in trials.items() if name not in changes}
             trials |= {name: Trial(name, unused.pop(name), True, reason) for name in changes}
         else:
-            trials[candidate.id] = Trial(candidate.id, change, False, reason)
-    return tuple(trials.values()), None if current is found else current
+            trials[candidate.id] = Trial(candidate.id, change, False, reason, _labels(targets))
+        save(report := replace(report, trials=tuple(trials.values())))
+    return report

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from xcompat.detection.model import Device, Environment
@@ -23,6 +23,8 @@ STATUS_WORDS = {
 }
 
 
+Subjects = tuple[tuple[str, ...], ...]
+"""Each is a device, an op and a dtype."""
 Measure = Literal["steady", "new_shape", "peak", "silence", "compiling"]
 
 
@@ -54,6 +56,18 @@ class Result:
     error: float | None = None
     """The largest difference from float64, relative to the largest right value."""
     reading: Reading | None = None
+    only: tuple[str, ...] = ()
+    """The traits of the calls that the fault strikes, if all other cases were right."""
+
+    @property
+    def is_broken(self) -> bool:
+        """For all kinds of call."""
+        return self.status in BROKEN and not self.only
+
+    @property
+    def is_stalled(self) -> bool:
+        """Not a fault to store, but the app should not meet it either."""
+        return self.reading is not None and self.reading.measure == "compiling"
 
     @property
     def subject(self) -> tuple[str, str, str, str]:
@@ -79,14 +93,24 @@ class Trial:
     setup: Setup
     kept: bool
     reason: str
+    aimed_at: tuple[str, ...] = ()
+    """The faults that it was tried for. Only another one is a reason to try it again."""
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """All cases on all chosen devices, under one setup."""
+    """The verdicts on all chosen devices, under one setup."""
 
     devices: tuple[Device, ...]
     results: tuple[Result, ...]
+    open: Subjects = ()
+    """Still to be tested. A result on one of them says nothing of its other routes."""
+    spared: Subjects = ()
+    """torch's own routes will do for them, so xcompat's were not tested."""
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.open and not self.spared
 
 
 @dataclass(frozen=True)
@@ -138,6 +162,9 @@ class Report:
     seconds: float = 0.0
     onnxruntime: OnnxRuntime | None = None
     """None where it is not installed."""
+    open: Subjects = ()
+    spared: Subjects = ()
+    """As in a Sweep, for `results`. Only a report that configure() made has any."""
 
     def __repr__(self) -> str:
         """The fields would fill hundreds of screens."""
@@ -157,6 +184,21 @@ class Report:
         return self.repaired.results if self.repaired else self.results
 
     @property
+    def found(self) -> Sweep:
+        """`results`, as a Sweep."""
+        names = {result.device for result in self.results} | {subject[0] for subject in self.open}
+        devices = tuple(device for device in self.environment.devices if device.id in names)
+        return Sweep(devices, self.results, self.open, self.spared)
+
+    def having_found(self, sweep: Sweep) -> "Report":
+        return replace(self, results=sweep.results, open=sweep.open, spared=sweep.spared)
+
+    @property
+    def serves_an_app(self) -> bool:
+        """Whether all that is left to test can wait until the app needs it."""
+        return self.finished and all(result.status != "inconclusive" for result in self.final_results)
+
+    @property
     def settled(self) -> bool:
         """Whether probing again would add nothing."""
-        return self.finished and all(result.status != "inconclusive" for result in self.final_results)
+        return self.serves_an_app and self.found.is_complete and (self.repaired or self.found).is_complete

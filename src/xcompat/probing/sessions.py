@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from xcompat.detection.loaded import loaded_libraries
 from xcompat.detection.model import Device, Library, TorchView
 from xcompat.errors import UsageError, XcompatError
 from xcompat.grouping import group_by
 from xcompat.ops import OPS
+from xcompat.probing.devices import in_use
 from xcompat.probing.supervisor import StartFailed
 from xcompat.probing.tasks import Describe, TorchWorker
 
@@ -31,6 +32,9 @@ class Session:
         if not self.devices:
             seen = ", ".join(f"{each.id} ({each.name})" for each in self.view.devices)
             raise UsageError(f"torch has no device {wanted}; it has {seen}. `xcompat detect` may say why.")
+
+    def leave_out_unused(self, described: Sequence[Device]) -> None:
+        self.devices = in_use(self.devices, described)
 
     def models(self) -> list[tuple[Device, list[Device]]]:
         """One device of each model, with its twins."""

@@ -20,6 +20,7 @@ from xcompat.process.exits import describe_exit, was_killed
 from xcompat.process.protocol import Answer, Born, Exited, Order, Phase, pack, unpack
 from xcompat.records import from_json, to_json
 from xcompat.text import shorten
+from xcompat.variables import Origin
 
 START_SECONDS = 180.0
 """For importing torch, which a virus scanner can slow to minutes."""
@@ -58,6 +59,8 @@ class Reply:
     """The worker died, or was given up on."""
     at_start: bool = False
     """The opening failed, so the task itself never ran."""
+    had_room: bool = False
+    """The error spoke of memory, though the card had enough."""
 
 
 AnyReply = TypeVar("AnyReply", bound=Reply)
@@ -108,6 +111,7 @@ class Supervisor:
         variables: Mapping[str, str] | None = None,
         preload: Sequence[str] = (),
         on_compiling: Callable[[float], None] | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.timeout = timeout
         self.opening: Sequence[Task[Reply]] = ()
@@ -115,7 +119,7 @@ class Supervisor:
         self.compiles = False
         """Whether this stack may compile for minutes without a word."""
         self._entry, self._variables, self._preload = entry, variables, tuple(preload)
-        self._on_compiling = on_compiling
+        self._on_compiling, self._origin = on_compiling, origin
         self._ids = itertools.count()
         self._hello: Hello | None = None
         self._pid: int | None = None
@@ -135,7 +139,7 @@ class Supervisor:
             if self._closed:
                 raise XcompatError("The probe has ended.")
             try:
-                self._child = Child(self._entry, self._variables)
+                self._child = Child(self._entry, self._variables, self._origin)
             except OSError as error:
                 raise StartFailed(Reply("error", f"Python cannot be started again ({error})")) from None
             self._child.send(Preload(self._preload))

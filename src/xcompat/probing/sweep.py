@@ -1,4 +1,4 @@
-"""Every op on every route of one device, in an order that keeps deaths few."""
+"""Ops on their routes on one device, in an order that keeps deaths few."""
 
 import functools
 import itertools
@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
-from xcompat.ops import DTYPES, LIBRARY_ROUTES, OPS, cases_for, route_words, routes_of
+from xcompat.ops import DTYPES, LIBRARY_ROUTES, OPS, builtin_routes, cases_for, route_words, routes_of
 from xcompat.ops.family import RouteSpec
-from xcompat.probing import slowness
+from xcompat.probing import slowness, traits
 from xcompat.probing.results import BROKEN, STATUS_WORDS, Descriptor, Result, Status
 from xcompat.probing.tasks import Case, CaseReply, TorchWorker
 
 _DEATHS_WITHOUT_ANY_SUCCESS = 12
 _STDERR_KEPT = 4000
 _RUNS_OF_A_SUSPECT = 100
+Pair = tuple[str, str]
+"""op, dtype"""
 
 
 class Group(NamedTuple):
@@ -32,6 +34,10 @@ class Group(NamedTuple):
         return self.op, self.dtype, self.route.name
 
     @property
+    def pair(self) -> Pair:
+        return self.op, self.dtype
+
+    @property
     def kernel(self) -> tuple[str, str]:
         return OPS[self.op].kind, self.route.name
 
@@ -40,6 +46,11 @@ def _spread(group: Group) -> tuple[int, int]:
     """A kernel's first three groups differ in both op and dtype, so they speak for the rest."""
     variant = OPS[group.op].variant
     return (DTYPES.index(group.dtype) - variant) % len(DTYPES), variant
+
+
+def _shared_by(group: Group, cause: Result) -> Result:
+    op, dtype, route = group
+    return replace(cause, op=op, route=route.name, dtype=dtype, case="", stderr="", inferred=True, only=())
 
 
 def summarize(
@@ -87,8 +98,9 @@ class DeviceSweep:
         self._fatal_descriptors = [
             each for each in census if each.status in ("crash", "hang") and each.needed_by
         ]
-        self._known = {result.subject: result for result in known if result.status != "inconclusive"}
-        self._results: dict[tuple[str, str, str], Result] = {}
+        self._results = {result.subject[1:]: result for result in known if result.device == self._id}
+        self._has_started_before = any(each.status == "ok" for each in self._results.values())
+        self._planned: list[Group] = []
         self._replies: dict[tuple[str, str, str], list[CaseReply]] = {}
         self._tickets: dict[tuple[Group, str], int | None] = {}
         self._deaths: dict[tuple[str, str], list[Result]] = defaultdict(list)
@@ -96,9 +108,21 @@ class DeviceSweep:
         self._condemned: dict[tuple[str, str], Result] = {}
         self._hopeless: Result | None = None
 
-    def run(self) -> list[Result]:
+    def run(self, wanted: Collection[Pair] | None = None, thorough: Collection[Pair] = ()) -> list[Result]:
+        """The verdicts on `wanted`, or on everything, together with those that were known.
+
+        Of `wanted`, only `thorough` have xcompat's own routes tested where torch's will do.
+        """
         self._worker.use(self._device)
-        usual = sorted((group for group in self._groups if group.route.is_usual), key=self._order)
+        if wanted is None:
+            wanted = thorough = {group.pair for group in self._groups}
+        for group in (each for each in self._groups if each.key in self._results):
+            if self._results[group.key].status in ("ok", "slow"):
+                self._living.add(group.kernel)
+            elif self._results[group.key].status == "inconclusive" and group.pair in wanted:
+                del self._results[group.key]
+        chosen = [each for each in self._groups if each.pair in (wanted if each.route.builtin else thorough)]
+        usual = self._planned = sorted((each for each in chosen if each.route.is_usual), key=self._order)
         suspects = [group for group in usual if self._descriptor_for(group)]
         for group in suspects:  # They would take the work in the background down with them.
             self._settle(group)
@@ -109,49 +133,133 @@ class DeviceSweep:
             for group in groups:
                 self._settle(group)
             self._retest_siblings_of_faults([group for group in groups if group.route.builtin])
-        for group in self._groups:
-            if group.route.compiles and (self._full or self._has_nothing_better(group)):
-                self._settle(group)
-        for group in self._groups:
-            if group.route.last_resort and self._lacks_a_route(group.op, group.dtype):
-                self._settle(group)
+        self._settle_what_flags_govern()
+        self._follow_new_faults()
+        self._settle_substitutes()
         if self._hopeless is None:
-            self._results |= slowness.find(self._worker, self._device, self._results, self._timings(usual))
+            self._race(usual)
         return [self._results[group.key] for group in self._groups if group.key in self._results]
+
+    def _of_torch(self, pair: Pair) -> list[Result | None]:
+        return [self._results.get((*pair, route)) for route in builtin_routes(pair[0], self._device.runtime)]
+
+    def open_pairs(self) -> set[Pair]:
+        """Those on which too little is known to decide."""
+
+        def is_open(results: list[Result | None]) -> bool:
+            known = list(filter(None, results))
+            faulty = any(each.status in BROKEN or each.is_stalled for each in known)
+            return len(known) < len(results) or (
+                not faulty and any(each.status == "inconclusive" for each in known)
+            )
+
+        return {pair for pair in {group.pair for group in self._groups} if is_open(self._of_torch(pair))}
+
+    def spared_pairs(self) -> set[Pair]:
+        usual = (group for group in self._groups if group.route.is_usual)
+        return {group.pair for group in usual if group.key not in self._results} - self.open_pairs()
+
+    def _torchs_will_do(self, pair: Pair) -> bool:
+        """A slow route has lost its race to one that will."""
+        results = self._of_torch(pair)
+        if any(each and (each.status in BROKEN or each.is_stalled) for each in results):
+            return False
+        routes = (route for route in routes_of(pair[0], self._device.runtime) if route.builtin)
+        return any(
+            result and result.status != "unsupported" and not route.drawback
+            for result, route in zip(results, routes, strict=True)
+        )
+
+    def _settle_substitutes(self) -> None:
+        needy = {pair for pair in self.spared_pairs() if not self._torchs_will_do(pair)}
+        for group in sorted(self._groups, key=self._order):
+            if group.pair in needy and group.route.is_usual:
+                self._settle(group)
+        undecided = self.open_pairs() | self.spared_pairs()
+        for group in (each for each in self._groups if each.route.compiles and each.pair not in undecided):
+            if self._full or self._has_nothing_better(group):
+                self._settle(group)
+        for group in self._groups:
+            if group.route.last_resort and group.pair not in undecided and self._lacks_a_route(*group.pair):
+                self._settle(group)
+
+    def _settle_what_flags_govern(self) -> None:
+        """A flag is the remedy where nothing that it governs works, so go on until something does."""
+        governed: dict[str, list[Group]] = defaultdict(list)
+        for group in self._groups:
+            is_fallback = group.route.name == builtin_routes(group.op, self._device.runtime)[-1]
+            if group.route.flag and not is_fallback and not OPS[group.op].follows:
+                governed[group.route.flag].append(group)
+        for groups in governed.values():
+            kinds = list(dict.fromkeys(OPS[each.op].kind for each in groups))
+            groups.sort(
+                key=lambda each: (OPS[each.op].is_gradient, kinds.index(each.kernel[0]), _spread(each))
+            )
+            for group in groups:
+                known = [self._results[each.key] for each in groups if each.key in self._results]
+                if {each.is_broken for each in known if each.status != "unsupported"} != {True}:
+                    break
+                if group.key not in self._results:
+                    self._settle(group)
+                    self._retest_siblings_of_faults([group])
 
     def _retest_siblings_of_faults(self, groups: list[Group]) -> None:
         """A kernel that fails in some ops or dtypes may be flaky, and have passed the others by luck."""
-        faulty = {group.kernel for group in groups if self._results[group.key].status in BROKEN}
-        lucky = [each for each in groups if each.kernel in faulty and self._results[each.key].status == "ok"]
+        known = {each: self._results[each.key] for each in self._groups if each.key in self._results}
+        faulty = {group.kernel for group, result in known.items() if result.is_broken}
+        # The ops that passed in an earlier run had no reason to be doubted then.
+        news = {each.kernel for each in groups if known[each].is_broken and each.key in self._replies}
+        doubted = dict.fromkeys([*groups, *(each for each in known if each.kernel in news)])
+        lucky = [each for each in doubted if each.kernel in faulty and known[each].status == "ok"]
         for group in lucky:
             if group.kernel not in self._condemned:
                 result = self._measure(group, _RUNS_OF_A_SUSPECT)
-                if result.status in BROKEN:
+                if result.is_broken:
                     self._condemned[group.kernel] = result
+                if result.status in BROKEN:
                     self._keep(group, result)
         for group in lucky:
             if self._results[group.key].status == "ok" and group.kernel in self._condemned:
                 self._keep(group, self._infer(group) or self._results[group.key])
 
-    def _timings(self, groups: list[Group]) -> dict[slowness.Key, list[CaseReply]]:
-        """A verdict from an earlier run has no replies, and may have been stored before any race."""
+    def _follow_new_faults(self) -> None:
+        """What an earlier run found to work may rest on a kernel that has failed since."""
+        for group in self._groups:
+            result = self._results.get(group.key)
+            if result and result.status == "ok" and (inherited := self._inherited(group)):
+                self._keep(group, inherited)
+
+    def _race(self, groups: list[Group]) -> None:
+        """A verdict from an earlier run has no replies, and may have been stored before its rivals' were."""
+        pairs = {group.pair for group in groups}
+        results = {
+            key: replace(result, status="ok") if result.status == "slow" else result
+            for key, result in self._results.items()
+            if key[:2] in pairs
+        }
         timings = dict(self._replies)
-        for op, dtype, route in groups:
-            key = op, dtype, route.name
-            if (
-                key not in timings
-                and route.builtin
-                and slowness.is_timed(op)
-                and self._results[key].status == "ok"
-            ):
-                first = next(iter(self._cases(op, dtype).values()))
-                timings[key] = [self._worker.run(Case(first, route.name))]
-        return timings
+        for group in groups:
+            is_timed = group.route.builtin and slowness.is_timed(group.op)
+            if group.key not in timings and is_timed and results[group.key].status == "ok":
+                first = next(iter(self._cases(*group.pair).values()))
+                timings[group.key] = [self._worker.run(Case(first, group.route.name))]
+        self._results |= slowness.find(self._worker, self._device, results, timings)
 
     def only(self, op: str, dtype: str, route: str) -> Result:
         self._worker.use(self._device)
-        known = (each for each in routes_of(op, self._device.runtime) if each.name == route)
-        return self._measure(Group(op, dtype, next(known, RouteSpec(route, ""))))
+        return self._measure(next(each for each in self._groups if each.key == (op, dtype, route)))
+
+    def mends(self, failed: Result) -> bool:
+        """Whether that route works now. A slow one is right anyway, so it races its known rivals on one case."""
+        key = op, dtype, route = failed.subject[1:]
+        if failed.status != "slow":
+            result = self.only(*key)
+            return result.status == "ok" or (failed.status == "unsupported" and bool(result.only))
+        self._worker.use(self._device)
+        reply = self._worker.run(Case(next(iter(self._cases(op, dtype).values())), route))
+        rivals = {other: each for other, each in self._results.items() if other[:2] == (op, dtype)}
+        rivals[key] = replace(failed, status="ok")
+        return reply.status == "ok" and not slowness.find(self._worker, self._device, rivals, {key: [reply]})
 
     def _order(self, group: Group) -> tuple[object, ...]:
         op = OPS[group.op]
@@ -174,7 +282,7 @@ class DeviceSweep:
         if self._device.runtime != "cuda":  # Translation layers have enough to do with one thread.
             return
         for group in groups:
-            if (self._id, *group.key) not in self._known and not self._hopeless:
+            if group.key not in self._results and not self._hopeless:
                 for name, call in self._cases(group.op, group.dtype).items():
                     ticket = self._tickets[group, name] = self._worker.begin(Case(call, group.route.name))
                     if ticket is None:
@@ -185,7 +293,9 @@ class DeviceSweep:
         better = (
             self._results[group.op, group.dtype, each.name] for each in routes[: routes.index(group.route)]
         )
-        return all(result.status not in ("ok", "inconclusive") for result in better)
+        return all(
+            result.status not in ("ok", "slow", "inconclusive") and not result.only for result in better
+        )
 
     def _lacks_a_route(self, op: str, dtype: str) -> bool:
         results = [result for key, result in self._results.items() if key[:2] == (op, dtype)]
@@ -198,28 +308,33 @@ class DeviceSweep:
 
     def _settle(self, group: Group) -> None:
         if group.key not in self._results:
-            self._keep(
-                group, self._known.get((self._id, *group.key)) or self._infer(group) or self._measure(group)
-            )
+            base = (group.route.needs, group.dtype, self._library)
+            for each in [each for each in self._groups if each.key == base and base not in self._results]:
+                self._settle(each)
+                self._retest_siblings_of_faults([each])
+            self._keep(group, self._infer(group) or self._measure(group))
 
     def _keep(self, group: Group, result: Result) -> None:
         self._results[group.key] = result
         if result.status in ("ok", "slow"):
             self._living.add(group.kernel)
         if self._on_result:
-            total = sum(each.route.is_usual for each in self._groups)
-            self._on_result(result, min(len(self._results), total), total)
+            self._on_result(
+                result, sum(each.key in self._results for each in self._planned), len(self._planned)
+            )
 
     def _infer(self, group: Group) -> Result | None:
+        cause = self._hopeless or self._condemned.get(group.kernel)
+        return _shared_by(group, cause) if cause else self._inherited(group)
+
+    def _inherited(self, group: Group) -> Result | None:
+        """From the forward pass that it follows, or the op that it is built on."""
         op, dtype, route = group
         forward = self._results.get((OPS[op].follows or "", dtype, route.name))
-        cause = self._hopeless or self._condemned.get(group.kernel)
-        if cause is None and forward is not None and forward.status in BROKEN:
-            cause = forward
-        if cause is not None:
-            return replace(cause, op=op, route=route.name, dtype=dtype, case="", stderr="", inferred=True)
+        if forward is not None and forward.is_broken:
+            return _shared_by(group, forward)
         base = self._results.get((route.needs or "", dtype, self._library))
-        if base is None or base.status == "ok":
+        if base is None or base.status in ("ok", "slow"):
             return None
         status: Status = "inconclusive" if base.status == "inconclusive" else "unsupported"
         detail = f"needs {base.op} on {route_words(base.op, base.route)}, which {STATUS_WORDS[base.status]}"
@@ -231,8 +346,12 @@ class DeviceSweep:
             return early
         case = Case(call, group.route.name, runs=runs)
         reply = self._worker.run(case)
-        if reply.at_start:  # Once may be chance; twice is a start that makes no progress.
+        if reply.at_start or reply.had_room:  # Once may be chance; twice is a fault.
             reply = self._worker.run(case)
+        if reply.had_room:
+            reply = replace(reply, status="error")
+        elif reply.at_start and self._has_started_before:
+            reply = replace(reply, status="inconclusive")  # It started before, so an app may be in its way.
         # A kernel that was wrong once is faulty, however the second try went.
         return case.failed(early) if early and (early.status, reply.status) == ("wrong", "ok") else reply
 
@@ -242,6 +361,16 @@ class DeviceSweep:
         cases = self._cases(op, dtype) | {name: replace(call, device=self._id) for name, call in own.items()}
         replies = ((name, self._reply(group, name, call, runs)) for name, call in cases.items())
         result, seen = summarize(op, dtype, route.name, self._id, replies)
+        if route.builtin and result.status in BROKEN:
+            calls = list(self._cases(op, dtype).values())
+            seen += traits.further_replies(calls, seen, (reply for _, reply in replies))
+            only = traits.at_fault(calls, seen)
+            # A flaky kernel would fail in one kind of call by chance.
+            passed = (call for call, reply in zip(calls, seen, strict=False) if reply.status == "ok")
+            if only and all(
+                self._reply(group, "", call, _RUNS_OF_A_SUSPECT).status == "ok" for call in passed
+            ):
+                result = replace(result, only=only)
         self._replies[op, dtype, route.name] = seen
         if any(reply.status == "ok" for reply in seen):
             self._living.add(group.kernel)

@@ -11,6 +11,7 @@ from xcompat.detection.model import Device, TorchView
 from xcompat.probing.results import Measure
 from xcompat.probing.setups import Setup
 from xcompat.probing.supervisor import Reply, Supervisor, Task
+from xcompat.variables import Origin
 
 AS_THE_APP = "policy"
 """The route that enters torch from the top, through whatever is installed."""
@@ -158,11 +159,12 @@ class TorchWorker(Supervisor):
         timeout: float,
         on_compiling: Callable[[float], None] | None = None,
         threads: int | None = 1,
+        origin: Origin | None = None,
     ) -> None:
         """One thread by default: small cases gain nothing from more, and a forked thread pool can hang."""
         variables = {"ZLUDA_COMGR_LOG_LEVEL": "1"} | setup.variables  # ZLUDA then says when it compiles.
         preload = (*app_loaded_libraries(), *setup.preload)
-        super().__init__("xcompat.probing.worker.server", timeout, variables, preload, on_compiling)
+        super().__init__("xcompat.probing.worker.server", timeout, variables, preload, on_compiling, origin)
         self._flags, self._threads = setup.flags, threads
 
     def use(self, device: Device, then: Sequence[Task[Reply]] = ()) -> None:

@@ -17,7 +17,7 @@ from typing import IO
 from xcompat.process.descriptors import above_standard_streams
 from xcompat.process.output import Output
 from xcompat.process.protocol import Exited, Packed, pack, unpack
-from xcompat.variables import users_environment
+from xcompat.variables import Origin
 
 _LONGEST_MESSAGE = 1 << 24
 # The import path travels on stdin: embedded Python ignores PYTHONPATH, and command lines are short.
@@ -36,12 +36,15 @@ class Child:
     gives `Exited(code, gone=True)`.
     """
 
-    def __init__(self, entry: str, changes: Mapping[str, str | None] | None = None) -> None:
+    def __init__(
+        self, entry: str, changes: Mapping[str, str | None] | None = None, origin: Origin | None = None
+    ) -> None:
+        origin = origin or Origin()
         token = f"@xc{os.urandom(8).hex()}"
         self.output = Output(token)
         self._messages: queue.SimpleQueue[Packed] = queue.SimpleQueue()
         # The child must meet the stack as it is, even where a hook calls configure() at start-up.
-        merged = {**users_environment(), **(changes or {}), "XCOMPAT_DISABLE": "1"}
+        merged = {**origin.environment, **(changes or {}), "XCOMPAT_DISABLE": "1"}
         environment = {name: value for name, value in merged.items() if value is not None}
         command = [sys.executable, *(["-s"] if sys.flags.no_user_site else []), "-c", _BOOTSTRAP]
         pipe, lifeline = subprocess.PIPE, -1
@@ -64,8 +67,9 @@ class Child:
                 os.close(lifeline)
         threading.Thread(target=self.output.drain, args=[self._process.stderr], daemon=True).start()
         threading.Thread(target=self._listen, args=[self._process.stdout, token], daemon=True).start()
-        import_path = [os.path.abspath(str(entry)) for entry in sys.path]
-        self._write(json.dumps([entry, token, lifeline, import_path, str(Path(__file__).parents[2])]) + "\n")
+        self._write(
+            json.dumps([entry, token, lifeline, origin.import_path, str(Path(__file__).parents[2])]) + "\n"
+        )
 
     def _listen(self, stream: IO[bytes], token: str) -> None:
         prefix = token.encode()

@@ -1,69 +1,150 @@
-"""Put a policy into torch, and take it out again."""
+"""Put a policy into torch, keep it up to date as verdicts arrive, and take it out again."""
 
 import contextlib
 import functools
+import sys
 import zlib
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from xcompat.calls import Watch
 from xcompat.importing import when_imported
 from xcompat.ops import FAMILIES, OPS, private
-from xcompat.ops.operation import Operation, operation_types
+from xcompat.ops.operation import Ban, Operation, operation_types
 from xcompat.policy.model import Policy
 from xcompat.routing.flags import Flags
+from xcompat.routing.on_demand import Examine, GrowingRules, watch_gradient
 from xcompat.routing.router import Router
-from xcompat.routing.rules import Rules
+
+Kind = type[Operation[Any]]
+
+
+class _Interception(NamedTuple):
+    bans: list[Ban]
+    """Those that it was laid out for."""
+    steps: contextlib.ExitStack
+
+
+@contextlib.contextmanager
+def _without_switching_threads() -> Iterator[None]:
+    """No other thread may make a call between one interception and the next."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(10)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)
 
 
 class Installation:
-    def __init__(self, policy: Policy, watch: Watch | None = None, fast: bool | None = None) -> None:
-        """`fast` allows fast paths. By default a GPU has them; on a CPU no kernel is short enough to gain."""
-        self._rules, self._flags, self._watch = Rules(policy), Flags(policy), watch
+    def __init__(
+        self,
+        policy: Policy,
+        watch: Watch | None = None,
+        fast: bool | None = None,
+        examine: Examine | None = None,
+    ) -> None:
+        """`fast` allows fast paths. By default a GPU has them; on a CPU no kernel is short enough to gain.
+
+        `examine` is asked for the verdict on each subject that `policy` leaves open, before its first call.
+        """
+        self._rules, self._flags, self._watch = (
+            GrowingRules(policy, examine, self._follow),
+            Flags(policy),
+            watch,
+        )
         self._thorough = watch is not None and watch.thorough
         self._fast = (policy.runtime != "cpu" if fast is None else fast) and not self._thorough
         self._device_type = "cpu" if policy.runtime == "cpu" else "cuda"
+        self._policy = policy
+        self._kinds: list[Kind] = []
+        """Those whose package is imported."""
+        self._operations: dict[Kind, list[Operation[Any]]] = {}
+        self._intercepted: dict[Kind, _Interception] = {}
+        self._untag: Callable[[], None] = lambda: None
         self._steps = contextlib.ExitStack()
         self.undo = self._steps.close
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.undo)
             self._steps.callback(self._flags.restore)
             self._flags.apply()
-            by_package: dict[str, list[type[Operation[Any]]]] = {}
+            self._steps.callback(self._withdraw)
+            by_package: dict[str, list[Kind]] = {}
             for kind in (each for family in FAMILIES for each in operation_types(family)):
-                if self._thorough or self._is_needed(kind):
-                    by_package.setdefault(OPS[kind.ops[0]].package or "torch", []).append(kind)
+                by_package.setdefault(OPS[kind.ops[0]].package or "torch", []).append(kind)
             for package, kinds in by_package.items():
-                self._steps.callback(when_imported(package, after=functools.partial(self._intercept, kinds)))
-            digest = zlib.crc32(repr((policy.decisions, policy.guards)).encode())
-            self._steps.callback(private.tag_compiled_code(f"xcompat-{digest:08x}"))
+                self._steps.callback(when_imported(package, after=functools.partial(self._take_on, kinds)))
+            self._tag()
             on_failure.pop_all()
 
-    def _is_needed(self, kind: type[Operation[Any]]) -> bool:
+    def _tag(self) -> None:
+        self._untag()
+        digest = zlib.crc32(repr((self._policy.decisions, self._policy.guards)).encode())
+        self._untag = private.tag_compiled_code(f"xcompat-{digest:08x}")
+
+    def _withdraw(self) -> None:
+        self._kinds.clear()
+        self._untag()
+        while self._intercepted:
+            self._intercepted.popitem()[1].steps.close()
+
+    def _is_needed(self, kind: Kind) -> bool:
+        # A model that only infers must not pay at every call for a gradient that it leaves untested.
+        awaited = kind.ops[:1] if kind.gradient_kernels else kind.ops
         return (
             kind.may_refuse
             or not self._rules.decided_ops.isdisjoint(kind.ops)
+            or not self._rules.open_ops.isdisjoint(awaited)
             or any(guard.id in self._rules.guard_ids for guard in kind.guards)
         )
 
-    def _intercept(self, kinds: list[type[Operation[Any]]]) -> None:
-        # All of them take hold of torch's kernels before any is overridden.
-        operations = [
-            kind(function, self._device_type)
-            for kind in kinds
-            for function in filter(private.exists, kind.functions)
-        ]
-        for operation in operations:
-            if operation.keeps_original or (
-                self._is_needed(type(operation)) and not private.CAN_WRAP_KERNELS
-            ):
-                router = Router(operation, self._rules, self._flags, self._watch)
-                try:
-                    self._attach(router, self._fast and private.suits_fast_paths())
-                except (AttributeError, TypeError):  # A newer torch lacks what a fast path leans on.
-                    self._attach(router, False)
+    def _take_on(self, kinds: list[Kind]) -> None:
+        self._kinds += kinds
+        self._arrange(kinds)
+        for kind in (each for each in kinds if each.ops[-1] in self._rules.open_ops):
+            for function in kind.gradient_kernels:
+                self._steps.callback(watch_gradient(function, kind.ops[-1], self._device_type, self._rules))
 
-    def _attach(self, router: Router, fast: bool) -> None:
-        with contextlib.ExitStack() as steps:
-            for undo in router.operation.intercept(router, fast):
-                steps.callback(undo)
-            self._steps.push(steps.pop_all())
+    def _follow(self, policy: Policy) -> None:
+        """New verdicts have come, perhaps in the middle of a call or after `undo`."""
+        before, self._policy = self._policy, policy
+        if not self._kinds:
+            return
+        with _without_switching_threads():
+            if policy.flags != before.flags:
+                self._flags.restore()
+                self._flags = Flags(policy)
+                self._steps.callback(self._flags.restore)
+                self._flags.apply()
+            self._arrange(self._kinds)
+        if policy.decisions != before.decisions:
+            self._tag()
+
+    def _arrange(self, kinds: list[Kind]) -> None:
+        """Intercept those that need it. A new ban also voids the shortcuts and lanes that were made without it."""
+        wanted = [kind for kind in kinds if self._thorough or self._is_needed(kind)]
+        for kind in kinds:
+            old = self._intercepted.get(kind)
+            if old and (kind not in wanted or old.bans != self._rules.bans(kind.ops)):
+                self._intercepted.pop(kind).steps.close()
+        # All of them take hold of torch's kernels before any is overridden.
+        for kind in (each for each in wanted if each not in self._operations):
+            functions = filter(private.exists, kind.functions)
+            self._operations[kind] = [kind(function, self._device_type) for function in functions]
+        for kind in (each for each in wanted if each not in self._intercepted):
+            steps = contextlib.ExitStack()
+            self._intercepted[kind] = _Interception(self._rules.bans(kind.ops), steps)
+            for operation in self._operations[kind]:
+                if operation.keeps_original or (self._is_needed(kind) and not private.CAN_WRAP_KERNELS):
+                    router = Router(operation, self._rules, self._flags, self._watch)
+                    try:
+                        steps.push(_attached(router, self._fast and private.suits_fast_paths()))
+                    except (AttributeError, TypeError):  # A newer torch lacks what a fast path leans on.
+                        steps.push(_attached(router, False))
+
+
+def _attached(router: Router, fast: bool) -> contextlib.ExitStack:
+    with contextlib.ExitStack() as steps:
+        for undo in router.operation.intercept(router, fast):
+            steps.callback(undo)
+        return steps.pop_all()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +17,8 @@ from xcompat.ops.operation import REMEMBERED_SIGNATURES, Guard, Operation, Short
 from xcompat.ops.route import tensors_in
 from xcompat.routing import recovery
 from xcompat.routing.flags import Flags
-from xcompat.routing.rules import Rule, Rules
+from xcompat.routing.on_demand import GrowingRules
+from xcompat.routing.rules import Rule
 
 _Value = TypeVar("_Value")
 
@@ -44,13 +46,19 @@ class Routed(NamedTuple):
 
 
 class Router:
-    def __init__(self, operation: Operation[Any], rules: Rules, flags: Flags, watch: Watch | None) -> None:
+    def __init__(
+        self, operation: Operation[Any], rules: GrowingRules, flags: Flags, watch: Watch | None
+    ) -> None:
         self.operation, self._rules, self._flags, self._watch = operation, rules, flags, watch
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._plans: dict[Hashable, list[CallPlan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
         self._warned: set[Hashable] = set()
         self.bans, self.holds_flags = rules.bans(operation.ops), flags.are_held
+        self.has_open_subjects = not rules.open_ops.isdisjoint(operation.ops)
+
+    def test_open_subjects(self) -> None:
+        self._rules.settle_all(self.operation.ops)
 
     def avoided(self, device: str, op: str, dtype: str) -> frozenset[str]:
         return self._rules.rule(device, op, dtype, None).avoid
@@ -206,6 +214,14 @@ class Router:
         routes = self.operation.candidates(args, taken, rule.routes, rule.avoid, rank=rank)
         return (route for route in routes if route not in plan.refused)
 
+    def _spared(self, args: Any, plan: CallPlan, taken: str) -> Iterator[str]:
+        """Our own routes, which are tested only now that torch's have all failed the call."""
+        for route in self._rules.substitutes(
+            str(args[0].device), plan.op, dtype_name(args[0].dtype), plan.rule
+        ):
+            if route not in plan.refused and not self.operation.objections(route, args, taken):
+                yield route
+
     def _app_allows(self, op: str, route: str) -> bool:
         """A route without a flag goes by that of the route that torch falls back on."""
         specs = routes_of(op, self._rules.runtime)
@@ -216,7 +232,7 @@ class Router:
     def _route(self, args: Any, plan: CallPlan, taken: str, applied: frozenset[str] = frozenset()) -> Routed:
         operation = self.operation
         setbacks: dict[str, recovery.Setback] = {}
-        for route in self._candidates(args, plan, taken):
+        for route in itertools.chain(self._candidates(args, plan, taken), self._spared(args, plan, taken)):
             guard = self._guard_for(route, args, plan, applied) if plan.guarded else None
             if guard is not None:
                 if guard.remedy is None:

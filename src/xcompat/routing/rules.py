@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from xcompat.calls import Call
-from xcompat.ops import DTYPES
+from xcompat.ops import DTYPES, family_of
 from xcompat.ops.operation import Ban
 from xcompat.policy.model import Decision, Policy
 
@@ -48,13 +48,24 @@ class Rules:
         return self._guards.get((device, guard), ())
 
     def rule(self, device: str, op: str, dtype: str, call: Call | None) -> Rule:
-        # float64 and the other dtypes that the probe leaves out share their libraries with float32.
-        dtype = dtype if dtype in DTYPES else _STANDS_FOR.get(dtype, "float32")
+        dtype = probed_dtype(dtype)
         decisions = self._decisions.get((device, op, dtype), [])
         if any(decision.only for decision in decisions):
             names = (None,) if call is None else (None, call.signature(), call.size_class())
-            decisions = [decision for decision in decisions if decision.only in names]
+            decisions = [
+                decision for decision in decisions if decision.only in names or _has_trait(call, decision)
+            ]
         return _combined(decisions, self._verified.get(device, {}).get(f"{op} {dtype}", ()))
+
+
+def probed_dtype(dtype: str) -> str:
+    """float64 and the other dtypes that the probe leaves out share their libraries with float32."""
+    return dtype if dtype in DTYPES else _STANDS_FOR.get(dtype, "float32")
+
+
+def _has_trait(call: Call | None, decision: Decision) -> bool:
+    """The probe limits a decision only to a trait, which a call of unknown sizes may have."""
+    return decision.source == "probe" and (call is None or decision.only in family_of(call.op).traits(call))
 
 
 def _combined(decisions: list[Decision], verified: tuple[str, ...]) -> Rule:

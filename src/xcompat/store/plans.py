@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from xcompat import __version__
 from xcompat.errors import UsageError
 from xcompat.store import cache, reports, settings_file
+from xcompat.variables import Origin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Request:
         self, device: str | None, arguments: Mapping[str, Any], settings: settings_file.Source, timeout: float
     ) -> None:
         self.device, self.arguments, self.settings, self.timeout = device, arguments, settings, timeout
-        self.stack = reports.stack_key()
+        self.stack, self.origin = reports.stack_key(), Origin()
         self._name = f"{self.stack}-{_digest(device, arguments, settings, timeout)}.json"
 
     def inputs(self) -> str:

@@ -120,6 +120,8 @@ def load(name: str, timeout: float = DEFAULT_TIMEOUT) -> Report | None:
     try:
         report, waited = from_json(Report, stored["report"]), float(stored.get("timeout", DEFAULT_TIMEOUT))
         known = all(each.op in OPS and each.dtype in DTYPES for each in report.results + report.final_results)
+        pending = [*report.open, *report.spared, *(report.repaired.open if report.repaired else ())]
+        known &= all(op in OPS and dtype in DTYPES for _, op, dtype in pending)
         if stored["schema"] != SCHEMA or not known or (report.finished and not report.results):
             return None
     except (TypeError, KeyError, ValueError):
@@ -127,7 +129,7 @@ def load(name: str, timeout: float = DEFAULT_TIMEOUT) -> Report | None:
     wanted = _SHORTEST_TRUSTED_WAIT if timeout == DEFAULT_TIMEOUT else timeout
     if waited < wanted and any(each.status == "hang" for each in report.results):
         certain = tuple(each for each in report.results if each.status != "hang" and not each.inferred)
-        return replace(report, results=certain, finished=False)
+        return replace(report, results=certain, trials=(), repaired=None, finished=False)
     return report
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
-from xcompat.ops import builtin_routes, route_words, routes_of
+from xcompat.ops import builtin_routes, family_of, route_words, routes_of
 from xcompat.pipeline.probe import probe
 from xcompat.policy.decide import decide
 from xcompat.policy.model import Decision, Policy
@@ -121,6 +121,16 @@ def _store(rows: Sequence[Row], policy: Policy, flags_off: Sequence[str]) -> Non
     stored.set_tuned(stack, kept + won)
 
 
+def _avoided(policy: Policy, call: Call) -> tuple[str, ...]:
+    kinds = (None, *family_of(call.op).traits(call))
+    own = (
+        each
+        for each in policy.decisions
+        if (each.device, each.op, each.dtype) == (call.device, call.op, call.dtype)
+    )
+    return tuple(route for each in own if each.only in kinds for route in each.avoid)
+
+
 def tune(
     budget: float,
     device: str | None,
@@ -137,7 +147,6 @@ def tune(
     policy = decide(report)
     devices = {each.id: each for each in (report.repaired or report.environment).devices}
     queue = [each for name in policy.verified for each in demands.usual(name)] if wanted is None else wanted
-    avoided = {(each.device, each.op, each.dtype): each.avoid for each in policy.decisions}
     rows: list[Row] = []
     setup = report.setup.plus(Setup(flags=dict.fromkeys(flags_off, False)))
     tried: dict[tuple[str, ...], str] = {result.subject: result.status for result in report.final_results}
@@ -156,7 +165,8 @@ def tune(
                 routes = tuple(each for each in dict.fromkeys(routes) if each not in off)
                 if len(routes) > 1:
                     worker.use(devices[call.device])
-                    avoid = avoided.get((call.device, call.op, call.dtype), ())
+                    avoid = _avoided(policy, call)
+                    routes = tuple(route for route in routes if route not in avoid)
                     rows += filter(None, [_measure(worker, queue[reached], routes, avoid)])
                 reached += 1
         finally:

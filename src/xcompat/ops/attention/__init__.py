@@ -5,7 +5,16 @@ from dataclasses import replace
 from xcompat.calls import Call
 from xcompat.ops.attention import cases
 from xcompat.ops.attention.quirks import QUIRKS
-from xcompat.ops.family import GPUS, LAST_RESORTS, ON_TRITON, RUNTIMES, Family, RouteSpec, with_backward
+from xcompat.ops.family import (
+    GPUS,
+    LAST_RESORTS,
+    ON_TRITON,
+    RUNTIMES,
+    USUAL_DTYPES,
+    Family,
+    RouteSpec,
+    with_backward,
+)
 
 _CUDNN, _FLASH, _EFFICIENT, _MATH = (
     RouteSpec(name, f"{words} attention", builtin=True, runtimes=runtimes, flag=f"sdpa.{name}")
@@ -40,13 +49,20 @@ def _selector(route: str, torch_version: str) -> str:
 
 FAMILY = Family(
     with_backward(
-        "sdpa", "attention", *_ROUTES, descriptors=(3, 5, 15, 16, 17), planning_seconds=2.0, tunable=True
+        "sdpa",
+        "attention",
+        *_ROUTES,
+        descriptors=(3, 5, 15, 16, 17),
+        planning_seconds=2.0,
+        tunable=True,
+        up_front=USUAL_DTYPES,
     ),
     cases.cases,
     _reproducer,
     QUIRKS,
     rank=2,
     slack=cases.slack,
+    traits=cases.traits,
     large_reference_on_device=True,
     replayable=lambda call: replace(call, options=call.options | {"dropout_p": 0.0}),
     selector=_selector,

@@ -65,6 +65,17 @@ def slack(call: Call) -> float:
     return 20.0 if call.tensors["query"].shift else cancelling_slack(call)
 
 
+def traits(call: Call) -> tuple[str, ...]:
+    head = max(call.tensors[name].shape[-1] for name in ("query", "value"))
+    kinds = {
+        "heads of 129 to 256": 128 < head <= 256,
+        "heads over 256": head > 256,
+        "masked calls": "attn_mask" in call.tensors,
+        "causal calls": call.options.get("is_causal"),
+    }
+    return tuple(kind for kind, holds in kinds.items() if holds)
+
+
 def size_class(call: Call) -> str:
     def length(size: int) -> str:
         return next((f"up to {limit}" for limit in (512, 2048, 8192) if size <= limit), "over 8192")

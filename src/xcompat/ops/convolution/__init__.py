@@ -18,6 +18,7 @@ from xcompat.ops.family import (
     SEEN_ON_H100,
     SEEN_ON_H200,
     TORCH_ISSUE,
+    USUAL_DTYPES,
     Family,
     Op,
     Quirk,
@@ -53,6 +54,8 @@ def _ops(dims: int) -> Iterator[Op]:
                 f"{kind}{dims}d{suffix}", kind + suffix, words + part,
                 (ON_LIBRARY, *routes, NATIVE, AS_PRODUCTS, *LAST_RESORTS), variant=(2, 1, 3).index(dims),
                 descriptors=(*_DESCRIPTORS, descriptor), planning_seconds=0.04, tunable=True,
+                up_front=USUAL_DTYPES if (kind, dims, suffix) == ("conv", 2, "") else (),
+                company=suffix and f"the gradients of {kind}{dims}d",
             )  # fmt: skip
 
 

@@ -57,6 +57,7 @@ class ConvolutionFastPath(FastPath):
             args += flags()
             # TorchScript records the op below, and would record the router's insides.
             if private.is_tracing():
+                router.test_open_subjects()
                 return convolve(*args)
             if (heard := self._listener.heard) is not None:
                 heard.append(args)

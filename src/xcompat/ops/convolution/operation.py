@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from xcompat.ops import private
-from xcompat.ops.convolution import FAMILY, direct
+from xcompat.ops.convolution import FAMILY, direct, side_doors
 from xcompat.ops.convolution.backward import ConvolutionBackward
 from xcompat.ops.convolution.fast_path import ConvolutionFastPath
 from xcompat.ops.convolution.kernels import Conv, RunConv
@@ -77,6 +77,8 @@ class Convolution(Operation[Conv]):
             yield ConvolutionFastPath(self, router).remove
         else:
             yield from super().intercept(router, fast)
+        if router.has_open_subjects:
+            yield from side_doors.watch(router)
         if self.device_type == "cuda":
             yield from direct.intercept_direct_calls(router)
 

@@ -1,7 +1,7 @@
 """Layer norm and RMS norm, which every transformer uses."""
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.family import DECOMPOSED, LAST_RESORTS, NATIVE, Family, with_backward
+from xcompat.ops.family import DECOMPOSED, IN_MOST_MODELS, LAST_RESORTS, NATIVE, Family, with_backward
 
 _ROUTES = (NATIVE, DECOMPOSED, *LAST_RESORTS)
 
@@ -23,7 +23,10 @@ def _reproducer(call: Call, route: str) -> str:
 
 
 FAMILY = Family(
-    (*with_backward("layer_norm", "layer norm", *_ROUTES), *with_backward("rms_norm", "RMS norm", *_ROUTES)),
+    (
+        *with_backward("layer_norm", "layer norm", *_ROUTES, company=IN_MOST_MODELS),
+        *with_backward("rms_norm", "RMS norm", *_ROUTES),
+    ),
     _cases,
     _reproducer,
 )

@@ -49,6 +49,7 @@ class _Norm(Operation[Values]):
 class LayerNorm(_Norm):
     functions = ("aten::layer_norm",)
     ops = ("layer_norm", "layer_norm_backward")
+    gradient_kernels = ("aten::native_layer_norm_backward",)
     routes = {"native": TORCHS_OWN, "decomposed": Formula(_layer_norm), **ELSEWHERE}
 
     def layout(self, like: Values, taken: str) -> Callable[[Tensor], Tensor]:
@@ -58,6 +59,7 @@ class LayerNorm(_Norm):
 class RmsNorm(_Norm):
     functions = ("aten::rms_norm",)
     ops = ("rms_norm", "rms_norm_backward")
+    gradient_kernels = ("aten::_fused_rms_norm_backward",)
     routes = {"native": TORCHS_OWN, "decomposed": Formula(_rms_norm), **ELSEWHERE}
 
     def layout(self, like: Values, taken: str) -> Callable[[Tensor], Tensor]:

@@ -1,7 +1,7 @@
 """Matrix products. With a bias torch uses another library (cuBLASLt, hipBLASLt) than for a plain one."""
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.family import AS_PRODUCTS, LAST_RESORTS, Family, Op, RouteSpec
+from xcompat.ops.family import AS_PRODUCTS, DTYPES, LAST_RESORTS, Family, Op, RouteSpec
 
 _BLAS = RouteSpec("blas", "the BLAS library", builtin=True)
 
@@ -20,8 +20,17 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
 
 FAMILY = Family(
     (
-        Op("matmul", "matmul", "matrix product", (_BLAS, *LAST_RESORTS), underlies_others=True),
-        Op("linear", "linear", "linear layer with bias", (_BLAS, AS_PRODUCTS, *LAST_RESORTS)),
+        Op(
+            "matmul",
+            "matmul",
+            "matrix product",
+            (_BLAS, *LAST_RESORTS),
+            underlies_others=True,
+            up_front=DTYPES,
+        ),
+        Op(
+            "linear", "linear", "linear layer with bias", (_BLAS, AS_PRODUCTS, *LAST_RESORTS), up_front=DTYPES
+        ),
     ),
     _cases,
     lambda call, route: f"torch.{call.function.removeprefix('aten::')}(x, {', '.join([*call.tensors][1:])})",

@@ -45,7 +45,9 @@ QUIRKS = (
 FAMILY = Family(
     (
         *with_backward("batch_norm", "batch norm", _ON_LIBRARY, NATIVE, DECOMPOSED, tunable=True),
-        *with_backward("group_norm", "group norm", NATIVE, DECOMPOSED, *LAST_RESORTS),
+        *with_backward(
+            "group_norm", "group norm", NATIVE, DECOMPOSED, *LAST_RESORTS, company=family.IN_MOST_MODELS
+        ),
     ),
     _cases,
     lambda call, route: _REPRODUCERS[call.function].format(**call.options),

@@ -106,6 +106,7 @@ class BatchNorm(Operation[Values]):
 class GroupNorm(Operation[Values]):
     functions = ("aten::group_norm",)
     ops = ("group_norm", "group_norm_backward")
+    gradient_kernels = ("aten::native_group_norm_backward",)
     routes = {"native": TORCHS_OWN, "decomposed": Formula(_group_norm), **ELSEWHERE}
 
     def is_valid(self, args: Values) -> bool:

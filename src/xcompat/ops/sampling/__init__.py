@@ -57,7 +57,10 @@ _GRID_SAMPLE = with_backward(
     "grid_sample", "grid sampling", *_GRID_ROUTES, tolerance=2.0, descriptors=("cudnnSpatialTransformer",)
 )
 FAMILY = Family(
-    (*with_backward("interpolate", "resizing", NATIVE, *LAST_RESORTS), *_GRID_SAMPLE),
+    (
+        *with_backward("interpolate", "resizing", NATIVE, *LAST_RESORTS, company=family.IN_MOST_MODELS),
+        *_GRID_SAMPLE,
+    ),
     _cases,
     lambda call, route: _REPRODUCERS[call.function].format(**call.options),
     QUIRKS,
