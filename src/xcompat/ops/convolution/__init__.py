@@ -31,6 +31,13 @@ _GEOMETRY = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0, "gro
 _ON_TRITON = ON_TRITON._replace(compiles=cases.tile_cases)
 
 
+def _company(kind: str, dims: int, suffix: str) -> str:
+    """A ban on a 1D op keeps its fast path only beside one on the 2D op, whose kernels it shares."""
+    if suffix:
+        return f"the gradients of {kind}{dims}d"
+    return kind if kind == "conv_transpose" and dims < 3 else ""
+
+
 def _ops(dims: int) -> Iterator[Op]:
     forward_conv = RouteSpec(
         "forward_conv", "a forward convolution on the fast library", needs=f"conv{dims}d"
@@ -55,7 +62,7 @@ def _ops(dims: int) -> Iterator[Op]:
                 (ON_LIBRARY, *routes, NATIVE, AS_PRODUCTS, *LAST_RESORTS), variant=(2, 1, 3).index(dims),
                 descriptors=(*_DESCRIPTORS, descriptor), planning_seconds=0.04, tunable=True,
                 up_front=USUAL_DTYPES if (kind, dims, suffix) == ("conv", 2, "") else (),
-                company=suffix and f"the gradients of {kind}{dims}d",
+                company=_company(kind, dims, suffix),
             )  # fmt: skip
 
 
