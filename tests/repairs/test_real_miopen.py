@@ -46,15 +46,15 @@ class Radeon:
         assert words in done.stderr, done.stderr
 
     def kept_repairs(self):
-        """The probe must see MIOpen fail, and an app must then convolve on it."""
+        """An app must convolve at its first start, and a whole probe must then leave convolutions on MIOpen."""
+        app = self.run("-c", f"import xcompat; xcompat.configure(strict=True); {CONVOLUTION}")
+        assert app.returncode == 0, app.stderr
+        assert "MIOpen Error" not in app.stderr
         done = self.run("-m", "xcompat", "probe", "--json")
         assert done.returncode == 0, done.stderr
         report = json.loads(done.stdout)
         assert {each["route"] for each in report["results"] if each["status"] == "error"} >= {"miopen"}
         assert not [each for each in report["policy"]["decisions"] if each["op"].startswith("conv")]
-        app = self.run("-c", f"import xcompat; xcompat.configure(strict=True); {CONVOLUTION}")
-        assert app.returncode == 0, app.stderr
-        assert "MIOpen Error" not in app.stderr
         return [trial["id"] for trial in report["trials"] if trial["kept"]]
 
 

@@ -21,6 +21,7 @@ from xcompat.probing.setups import Setup
 from xcompat.probing.tasks import Case, Describe, TorchWorker
 from xcompat.probing.worker import case, describe
 from xcompat.routing.flags import Flags
+from xcompat.routing.install import Installation
 
 INVALID = "HIP error: invalid argument"
 
@@ -121,6 +122,16 @@ def test_an_rnn_module_loads_where_cudnn_has_no_rnns(packings):
         assert packings == [torch.float16]
     with pytest.raises(RuntimeError, match="NOT_SUPPORTED"):
         torch.nn.GRU(4, 4)
+
+
+def test_an_rnn_module_waits_for_an_open_verdict_before_cudnn_may_abort(packings):
+    verdict = cpu_policy(rerouted("rnn", "onednn", "stepwise"))
+    installation = Installation(cpu_policy(open={"cpu": ("rnn float32",)}), examine=lambda need: verdict)
+    try:
+        torch.nn.LSTM(4, 4)
+    finally:
+        installation.undo()
+    assert packings == []
 
 
 @pytest.mark.parametrize(("runtime", "library"), [("cuda", "cudnn"), ("rocm", "miopen"), ("zluda", "cudnn")])
