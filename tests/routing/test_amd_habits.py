@@ -106,7 +106,7 @@ def packings(monkeypatch):
         seen.append(weights[0].dtype)
         raise RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED")
 
-    monkeypatch.setattr(torch.nn.Parameter, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", lambda _: True)
     monkeypatch.setattr("torch.backends.cudnn.rnn.get_cudnn_mode", lambda _: 2)
     monkeypatch.setattr(torch, "_use_cudnn_rnn_flatten_weight", lambda: True)
