@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = 20.0
 Callback = Callable[[str, int, int], object]
 """Takes a stage in words, the steps done and the steps in all, which is 0 where they are not counted."""
 listeners: list[Callback] = []
-"""They hear every step that a `Narrator` of this process does."""
+"""They hear every step that a `Narrator` of this process does, and an empty stage when it is done."""
 
 
 class Progress:
@@ -54,6 +54,10 @@ class Narrator(Progress):
         for listener in listeners:
             listener(compiling_words(seconds), 0, 0)
         self._say(compiling_words(seconds))
+
+    def finish(self) -> None:
+        for listener in listeners:
+            listener("", 0, 0)
 
 
 class Relay(Progress):

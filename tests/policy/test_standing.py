@@ -18,7 +18,7 @@ PARTLY = "You are only partly protected."
     ("statuses", "routes", "headline", "detail"),
     [
         ({}, {}, "You are protected.", "no fault"),
-        ({"conv2d cudnn": "crash"}, {}, "You are protected.", "works around"),
+        ({"conv2d cudnn": "crash"}, {}, "You are protected.", "avoids the faults"),
         ({"conv2d cudnn": "crash"}, {"conv2d": "cudnn"}, PARTLY, "Your settings"),
         ({"conv2d": "wrong"}, {}, PARTLY, "no way around a fault in convolution"),
         ({"conv2d": "inconclusive"}, {}, PARTLY, "no answer"),

@@ -84,9 +84,9 @@ def examine_stream(
     return _examine(_read(stream), None, probe() if probe else None, location=location)
 
 
-def explain_run(output: str, protected: bool) -> list[Diagnosis]:
+def explain_run(output: str, protected: bool, report: Report | None = None) -> list[Diagnosis]:
     """For the end of an app's output under `xcompat run`. `protected` says that xcompat reached its Python."""
-    return list(_examine(_read(io.StringIO(output)), None, None, protected).diagnoses)
+    return list(_examine(_read(io.StringIO(output)), None, report, protected).diagnoses)
 
 
 def _read(stream: IO[bytes] | IO[str]) -> Page:

@@ -74,10 +74,7 @@ def protect() -> None:
         os.environ[_ANNOUNCED] = summary
 
         def announce() -> None:
-            lines = [summary]
-            with contextlib.suppress(Exception):  # This runs inside the app's `import torch`.
-                lines = configuration.account()
-            for line in lines:
+            for line in configuration.account():
                 say(line)
 
         when_imported("torch", after=announce)  # Only then is it known whether the app is protected.

@@ -17,6 +17,7 @@ from xcompat.policy import settings as user_settings
 from xcompat.policy import wording
 from xcompat.policy.decide import decide, with_advice
 from xcompat.policy.model import Policy
+from xcompat.policy.standing import standing
 from xcompat.probing.results import Report
 from xcompat.progress import Progress
 from xcompat.records import to_json
@@ -83,10 +84,11 @@ def settings_of(request: Request) -> user_settings.Settings:
     return user_settings.from_source(request.settings).plus(user_settings.from_arguments(**request.arguments))
 
 
-def plan_of(policy: Policy, without: Collection[str], needs_early_start: bool) -> Plan:
+def plan_of(report: Report | None, policy: Policy, without: Collection[str], needs_early_start: bool) -> Plan:
     return {
         "policy": to_json(policy),
         "summary": wording.summary(policy),
+        "standing": to_json(standing(report, policy)),
         "changes": wording.changes(policy),
         "without": sorted(without),
         "needs_early_start": needs_early_start,
@@ -117,7 +119,7 @@ def resolve(
     policy = decide(first, settings, remembered, late)
     if without:
         policy = with_advice(decide(report, settings, remembered, _too_late(report)), policy.advice)
-    plan = plan_of(policy, without, bool(kept))
+    plan = plan_of(report, policy, without, bool(kept))
     if first.serves_an_app and report.serves_an_app and not (kept and "torch" in sys.modules):
         request.remember(plan, inputs)
     return Assessment(report, policy), plan

@@ -14,7 +14,7 @@ from xcompat.errors import UsageError, XcompatWarning
 from xcompat.importing import when_imported
 from xcompat.store import settings_file
 from xcompat.store.plans import ForeignDevice, Request, device_id
-from xcompat.text import WARNING, log, say
+from xcompat.text import WARNING, capitalized, log, say
 from xcompat.variables import DEFAULT_TIMEOUT, case_timeout, is_disabled, set_variables
 
 TYPE_CHECKING = False
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 
     from xcompat.calls import Watch
     from xcompat.pipeline.on_demand import LateProbe
-    from xcompat.policy.model import Policy
-    from xcompat.policy.standing import Standing
+    from xcompat.policy.model import Policy, Standing
     from xcompat.probing.results import Report
     from xcompat.progress import Callback
     from xcompat.routing.on_demand import Need
@@ -74,7 +73,7 @@ class Configuration:
         before = self._plan
         self.policy = self._late_probe.meet(need, self._is_silent, self._callback)
         self.report = self._late_probe.report
-        self._plan = plan_of(self.policy, before["without"], before["needs_early_start"])
+        self._plan = plan_of(self.report, self.policy, before["without"], before["needs_early_start"])
         for line in self._plan["changes"]:
             if line not in before["changes"]:
                 (log if self._is_silent else say)(line, WARNING)
@@ -90,13 +89,12 @@ class Configuration:
 
     @property
     def standing(self) -> Standing:
-        from xcompat.policy.standing import standing, unprotected
+        from xcompat.policy.model import Standing
 
         if self.installed:
-            return standing(self.report, self.policy)
-        return unprotected(
-            "xcompat could not put its routes into torch." if self._request else self.summary()
-        )
+            return Standing(**self._plan["standing"])
+        failed = "xcompat could not put its routes into torch."
+        return Standing.unprotected(failed if self._request else capitalized(self.summary()))
 
     def account(self) -> list[str]:
         """What the user of an app hears at its start. A probe has already told of the changes."""
@@ -158,9 +156,8 @@ _NOTHING_ASKED: tuple[object, ...] = (None, {}, None)
 
 
 def _idle(because: str) -> Configuration:
-    return Configuration(
-        {"policy": {}, "summary": because, "changes": [], "without": [], "needs_early_start": False}
-    )
+    nothing: Any = {"policy": {}, "changes": [], "without": [], "needs_early_start": False}
+    return Configuration(nothing | {"summary": because})
 
 
 def in_force() -> Configuration:

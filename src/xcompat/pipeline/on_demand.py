@@ -107,6 +107,7 @@ class LateProbe:
             self._policy = self._decided(self.report)
         except Exception as error:
             warn(f"xcompat could not test {names}, and takes the safest route: {error}")
+        narrator.finish()
         self._put_off.update(need.subjects)
         return cautious(self._policy, self._put_off)
 

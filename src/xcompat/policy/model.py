@@ -45,6 +45,23 @@ class ActiveGuard:
 
 
 @dataclass(frozen=True)
+class Standing:
+    """Whether the user is protected, in their words."""
+
+    tone: Literal["good", "doubtful", "bad"]
+    headline: str
+    detail: str
+    card: str = ""
+
+    @classmethod
+    def unprotected(cls, why: str) -> "Standing":
+        return cls("bad", "You are not protected.", why)
+
+    def __str__(self) -> str:
+        return " ".join([self.headline, self.detail, *[f"Tested on: {self.card}."] * bool(self.card)])
+
+
+@dataclass(frozen=True)
 class Policy:
     runtime: str = "cpu"
     decisions: tuple[Decision, ...] = ()

@@ -1,29 +1,13 @@
 """Two questions about a policy: is the user protected, and does this one route work?"""
 
-from dataclasses import dataclass
-from typing import Literal
-
 from xcompat.errors import UsageError
 from xcompat.ops import LIBRARY_ROUTES, OPS, routes_of
-from xcompat.policy.model import Policy
+from xcompat.policy.model import Policy, Standing
 from xcompat.policy.settings import DTYPE_NAMES
 from xcompat.probing.results import FAULTS, Report
-from xcompat.text import capitalized, listing, printable
+from xcompat.text import listing, printable
 
-
-@dataclass(frozen=True)
-class Standing:
-    tone: Literal["good", "doubtful", "bad"]
-    headline: str
-    detail: str
-    card: str = ""
-
-    def __str__(self) -> str:
-        return " ".join([self.headline, self.detail, *[f"Tested on: {self.card}."] * bool(self.card)])
-
-
-def unprotected(why: str) -> Standing:
-    return Standing("bad", "You are not protected.", why if why.startswith("xcompat") else capitalized(why))
+PARTLY = "You are only partly protected."
 
 
 def standing(report: Report | None, policy: Policy) -> Standing:
@@ -32,24 +16,23 @@ def standing(report: Report | None, policy: Policy) -> Standing:
     devices = sweep.devices if sweep else report.environment.devices if report else ()
     results = sweep.results if sweep else report.results if report else ()
     card = printable(listing(list(dict.fromkeys(d.name for d in devices if d.id in policy.verified))))
-    partly = "You are only partly protected."
     if not policy.verified or (results and all(each.status != "ok" for each in results)):
-        return unprotected("xcompat's tests could not run on this machine.")
+        return Standing.unprotected("xcompat's tests could not run on this machine.")
     if policy.stranded:
         broken = listing(list(dict.fromkeys(OPS[each.op].words for each in policy.stranded)))
-        return Standing("bad", partly, f"xcompat found no way around a fault in {broken}.", card)
+        return Standing("bad", PARTLY, f"xcompat found no way around a fault in {broken}.", card)
     if policy.allows_a_fault:
-        return Standing("bad", partly, "Your settings allow a kernel that was seen to fail.", card)
+        return Standing("bad", PARTLY, "Your settings allow a kernel that was seen to fail.", card)
     if policy.runtime == "cpu" and any(each.runtime != "cpu" for each in devices):
         slow = "The app runs on the processor, which is far slower."
         return Standing("doubtful", "Your graphics card is not in use.", slow, card)
     if any(each.status == "inconclusive" for each in results):
         again = "Some tests gave no answer, and will run again at the next start."
-        return Standing("doubtful", partly, again, card)
+        return Standing("doubtful", PARTLY, again, card)
     learned = any(each.source == "learned" for each in policy.decisions)
     if policy.repairs or learned or any(each.status in FAULTS for each in results):
-        return Standing("good", "You are protected.", "xcompat works around each fault that it found.", card)
-    return Standing("good", "You are protected.", "xcompat has found no fault so far.", card)
+        return Standing("good", "You are protected.", "xcompat avoids the faults that it found.", card)
+    return Standing("good", "You are protected.", "xcompat's tests have found no fault.", card)
 
 
 def _one_of(kind: str, given: object, known: list[str]) -> str:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     class Plan(TypedDict):
         policy: dict[str, Any]
         summary: str
+        standing: dict[str, Any]
         changes: list[str]
         without: list[str]
         """The repairs that its report's search left out."""
