@@ -9,6 +9,7 @@ import importlib
 
 TYPE_CHECKING = False  # Importing typing would cost more than the rest of this module.
 if TYPE_CHECKING:
+    from xcompat.checking.session import check
     from xcompat.detection import detect
     from xcompat.diagnosis import explain
     from xcompat.errors import XcompatError, XcompatWarning
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
     from xcompat.policy.decide import decide
 
 __version__ = "0.1.0"
-__all__ = ["XcompatError", "XcompatWarning", "configure", "decide", "detect", "explain", "probe"]
+__all__ = ["XcompatError", "XcompatWarning", "check", "configure", "decide", "detect", "explain", "probe"]
 
 _HOMES = {
     "XcompatError": "errors",
     "XcompatWarning": "errors",
+    "check": "checking.session",
     "configure": "pipeline.configure",
     "decide": "policy.decide",
     "detect": "detection",

@@ -1,6 +1,8 @@
 """A torch call described without torch, so that it can be stored and made again in another process."""
 
 import json
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -38,6 +40,12 @@ class Call:
     """Makes a call of billions of elements whose right answer follows from a small one."""
     repeated_options: tuple[str, ...] = ()
     """Options that grow with the repeats, such as a depthwise convolution's groups."""
+    module: str = ""
+    """Where in the app's model it was made."""
+
+    @property
+    def lead_shape(self) -> tuple[int, ...]:
+        return next((spec.shape for spec in self.tensors.values()), ())
 
     def signature(self) -> str:
         """The same for all calls of this op that have the same shapes and options."""
@@ -56,10 +64,35 @@ class Call:
         steps = [(name, self.options.get(name, 1)) for name in ("stride", "dilation", "groups")]
         listed = [(name, step if isinstance(step, list | tuple) else [step]) for name, step in steps]
         shown = shapes + [(name, tuple(step)) for name, step in listed if set(step) - {1}]
-        return ", ".join(f"{name} {'x'.join(map(str, numbers))}" for name, numbers in shown)
+        return ", ".join(f"{name} {'x'.join(map(str, numbers)) or 'a number'}" for name, numbers in shown)
 
     def describe(self) -> str:
         return f"{self.op} in {self.dtype} on {self.device} ({self.sizes()})"
+
+
+@dataclass(frozen=True)
+class Exempt:
+    """The calls that a faulty kernel was seen to get right. Any one of the three kinds is enough."""
+
+    elements: int = 0
+    """Small ones: the first operand has at most so many elements, and the largest at most `largest`."""
+    largest: int = 0
+    sides: dict[str, int] = field(default_factory=dict)
+    """The first operand's limits along some axes, counted from the end."""
+    contiguous: bool = False
+    without_bias: bool = False
+
+    def by_size(self, call: Call) -> bool:
+        shapes = [spec.shape for spec in call.tensors.values()]
+        if not shapes or math.prod(shapes[0]) > self.elements or max(map(math.prod, shapes)) > self.largest:
+            return False
+        return all(
+            len(shapes[0]) < -int(axis) or shapes[0][int(axis)] <= most for axis, most in self.sides.items()
+        )
+
+    def covers(self, call: Call) -> bool:
+        is_plain = self.contiguous and all(spec.strides is None for spec in call.tensors.values())
+        return is_plain or (self.without_bias and "bias" not in call.tensors) or self.by_size(call)
 
 
 class Observer(Protocol):
@@ -76,3 +109,7 @@ class Watch:
 
     observer: Observer
     thorough: bool = False
+    on_fault: Callable[[Call], object] | None = None
+    """Hears of a call whose kernel is missing, or after which the GPU's context is dead."""
+    inspect: Callable[[Any, Any, Callable[[], Any]], Any] | None = None
+    """Takes an operation, its arguments and a function that makes the call. Gives the app its result."""

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-Failure = Literal["dead", "memory", "refusal", "dtype", "other"]
+Failure = Literal["dead", "memory", "missing", "refusal", "dtype", "other"]
 
 _KINDS: tuple[tuple[Failure, str], ...] = (
     (
@@ -15,6 +15,10 @@ _KINDS: tuple[tuple[Failure, str], ...] = (
         "memory",
         r"out of memory|can't allocate memory|not enough memory|ALLOC(ATION)?_FAILED|miopenStatusAllocFailed"
         r"|(CUDNN|CUBLAS)_STATUS_NOT_INITIALIZED",
+    ),
+    (
+        "missing",
+        r"invalid device function|no kernel image|hipErrorNoBinaryForGpu|named symbol not found|invalid kernel file",
     ),
     (
         "refusal",
@@ -36,6 +40,17 @@ _KINDS: tuple[tuple[Failure, str], ...] = (
 
 def classify(message: str) -> Failure:
     return next((kind for kind, pattern in _KINDS if re.search(pattern, message, re.IGNORECASE)), "other")
+
+
+def is_by_design(message: str) -> bool:
+    """Whether torch refuses such a call in this dtype, on this device or under these switches."""
+    return bool(
+        re.search(
+            r"without overflow|determinis|not (currently )?support|only support|must be|expected",
+            message,
+            re.IGNORECASE,
+        )
+    )
 
 
 def first_line(error: BaseException) -> str:

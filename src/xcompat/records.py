@@ -46,9 +46,9 @@ def _reader(kind: Any) -> Reader:
         return functools.partial(_read_literal, parts)
     if origin in (typing.Union, types.UnionType):
         return functools.partial(_read_union, [_reader(part) for part in parts])
-    if origin is tuple:
+    if origin in (tuple, list):
         item = _reader(parts[0])
-        return lambda data: tuple(item(each) for each in _expect(data, list, tuple))
+        return lambda data: origin(item(each) for each in _expect(data, list, tuple))
     if origin in (dict, Mapping):
         item = _reader(parts[1])
         return lambda data: {key: item(each) for key, each in _expect(data, dict).items()}

@@ -18,8 +18,12 @@ def variable(name: str) -> str:
     return os.environ.get(name, "").strip().strip('"')
 
 
+def is_on(name: str) -> bool:
+    return variable(name).lower() not in ("", "0", "false", "no", "off")
+
+
 def is_disabled() -> bool:
-    return variable("XCOMPAT_DISABLE").lower() not in ("", "0", "false", "no", "off")
+    return is_on("XCOMPAT_DISABLE")
 
 
 def case_timeout(given: float | None = None) -> float:

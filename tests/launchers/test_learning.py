@@ -49,7 +49,7 @@ def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
     assert named_by_the_journal.stderr.endswith("Start the app again.\n")
     assert "xcompat run" not in named_by_the_journal.stderr
     screen = " ".join(xcompat("probe", "--app", ".", env=environment).stdout.split())
-    assert "crashes at input 2x24x37x41" in screen and "Everything works" not in screen
+    assert "crashes at input 2x24x37x41" in screen and "Every test passed" not in screen
 
     unnamed = start("conv", "topk")
     assert (unnamed.returncode, "next run records" in unnamed.stderr) == (-signal.SIGABRT, True)

@@ -8,7 +8,7 @@ import torch
 from support.processes import python
 
 import xcompat
-from xcompat.ops import DTYPES, FAMILY_NAMES, OPS, cases_for, part_of, private
+from xcompat.ops import DTYPES, OPS, cases_for, family_name, part_of, private
 from xcompat.ops.operation import operation_for
 from xcompat.ops.route import Formula
 from xcompat.probing.tasks import Case
@@ -70,7 +70,7 @@ print(request.stack, reports.report_name(request.stack, None), request.inputs())
 def test_each_case_has_a_definition_that_agrees_with_torch(op):
     for call in cases_for(op, "float32").values():
         prepared = PreparedCall(call)
-        part_of(FAMILY_NAMES[op], "reference")[call.function](prepared.args)  # It must not defer to torch.
+        part_of(family_name(op), "reference")[call.function](prepared.args)  # It must not defer to torch.
         assert case.run(Case(call, "policy")).status == "ok"
 
 

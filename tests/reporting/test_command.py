@@ -76,7 +76,7 @@ def test_a_report_has_the_stack_the_faults_the_decisions_and_the_timings(report,
 
 def test_a_healthy_report_has_no_faults(report, healthy):
     text = report(healthy).out
-    assert "Everything works." in text
+    assert "Every test passed." in text
     assert "Faults" not in text
 
 

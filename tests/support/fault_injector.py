@@ -12,6 +12,7 @@ _libraries = []
 _ERRORS = {
     "raise": "the kernel is broken",
     "refuse": "GET was unable to find an engine to execute this computation",
+    "missing": "HIP error: invalid device function",
     "memory": "CUDA out of memory. Tried to allocate 2.00 GiB",
     "dead": "CUDA error: an illegal memory access was encountered",
 }
@@ -50,7 +51,7 @@ def _strike(mode):
 
 
 def _applies(torch, fault, args):
-    first = args[0]
+    first = args[0][0] if isinstance(args[0], list) else args[0]
     if fault["transposed"] is not None:
         backward = fault["function"] == "aten::convolution_backward"
         conv = (args[1], args[2], None, *args[4:10]) if backward else args[:9]
@@ -84,10 +85,15 @@ def _break(torch, function, faults):
     def faulty(*args, **kwargs):
         mode = next((fault["mode"] for fault in faults if _applies(torch, fault, args)), None)
         _strike(mode)
+        if function.endswith(".Tensor") and isinstance(args[1], (int, float)):  # It came as a tensor.
+            args = args[0], torch.tensor(args[1], dtype=torch.result_type(*args[:2])), *args[2:]
         result = original(*args, **kwargs)
-        if mode in ("wrong", "nan") or (mode == "flaky" and next(_calls) % 2):
+        if mode in ("wrong", "nan", "tail") or (mode == "flaky" and next(_calls) % 2):
             first = next(each for each in result if each is not None) if isinstance(result, tuple) else result
-            first.mul_(float("nan") if mode == "nan" else 1.25)
+            if mode == "tail":
+                first[(-1,) * (first.dim() - 1)][-3:] = 1 + first.abs().max().item()
+            else:
+                first.mul_(float("nan") if mode == "nan" else 1.25)
         return result
 
     import warnings

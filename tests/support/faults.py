@@ -17,7 +17,7 @@ FLASH = "aten::_scaled_dot_product_flash_attention_for_cpu"
 class Fault(NamedTuple):
     function: str
     mode: str
-    """abort, segfault, hang, raise, refuse, memory, dead, wrong, nan, flaky, flood, slow or kill."""
+    """abort, segfault, hang, raise, refuse, missing, memory, dead, wrong, tail, nan, flaky, flood, slow or kill."""
     dtype: str | None = None
     shape: tuple | None = None
     """Of the first tensor."""

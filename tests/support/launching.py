@@ -20,7 +20,7 @@ def configure(watch, quiet):
     said = f"configured {'after' if 'torch' in sys.modules else 'before'} torch"
     return types.SimpleNamespace(summary=lambda: said, account=lambda: [said])
 
-def learn(call):
+def learn(call, seen):
     print("asked to learn", call.describe(), file=sys.stderr, flush=True)
     if call.options.get("breaks_learning"):
         raise KeyError(call.device)
@@ -28,7 +28,8 @@ def learn(call):
 
 startup = sys.modules["xcompat.pipeline.configure"] = types.ModuleType("xcompat.pipeline.configure")
 learning = sys.modules["xcompat.learning.replay"] = types.ModuleType("xcompat.learning.replay")
-startup.configure, learning.learn = configure, learn
+checking = sys.modules["xcompat.checking.session"] = types.ModuleType("xcompat.checking.session")
+startup.configure, learning.learn, learning.Sighting, checking.check_until_exit = configure, learn, str, id
 """
 
 

@@ -6,6 +6,7 @@ a shortcut, and backward. Compared are errors, shapes, dtypes, strides, values, 
 
 import contextlib
 import functools
+import itertools
 import re
 import warnings
 from unittest import mock
@@ -196,3 +197,36 @@ def mismatches(op, route, device, dtypes, most=None, names=None):
     if must_run and route not in ran and any(case[3] for case in cases):
         found.append(f"no sample took {route}")
     return found
+
+
+def samples(device, dtype, share, most):
+    """The first `most` of one in `share` of all OpInfos."""
+    kind = getattr(torch, dtype)
+    torch.manual_seed(0)
+    for info in _infos("(?!jiterator).*")[::share]:
+        if kind in info.supported_dtypes(device):
+            needs_grad = kind.is_floating_point and kind in info.supported_backward_dtypes(device)
+            yield from (
+                (info, each) for each in itertools.islice(info.sample_inputs(device, kind, needs_grad), most)
+            )
+
+
+def alarms(device, dtype, share, most):
+    """What `check` says of healthy kernels, and how many calls it compared."""
+    from xcompat import check
+    from xcompat.checking.mending import Mender
+
+    found = []
+
+    def note(mender, attempt, finding, *_):
+        found.append(finding.message)
+        return []
+
+    with warnings.catch_warnings(), mock.patch.object(Mender, "_mend", note):
+        warnings.simplefilter("ignore")
+        drawn = list(samples(device, dtype, share, most))
+        with check() as result:
+            for info, sample in drawn:
+                _evaluate(info, sample, _LAYOUTS["as given"])
+    slips = [f"{reason}: {ops}" for reason, ops in result.unchecked.items() if "failed" in reason]
+    return found + slips, result.compared

@@ -12,16 +12,17 @@ import typer.core
 
 from xcompat import __version__
 from xcompat.cli import arguments
-from xcompat.cli.commands import detect, explain, install, learned, probe, report, run, search, tune
+from xcompat.cli.commands import check, detect, explain, install, learned, probe, report, run, search, tune
 from xcompat.errors import UsageError, XcompatError
 from xcompat.text import say
 
 _COMMANDS: dict[Callable[..., None], str] = {
+    check.check: "Find the call that spoils an image, and mend it.",
     detect.detect: "Check the GPUs, drivers and libraries, without torch.",
     explain.explain: "Name the failure in a log, and give the fix.",
     install.install: "Protect a webui at every start.",
     install.uninstall: "Take xcompat out of a webui again.",
-    learned.learned: "List or forget the routes learned from crashes.",
+    learned.learned: "List or forget the routes learned from faults.",
     probe.probe: "Test the GPU, and show what is broken.",
     report.report: "Write a bug report, or compare two probes.",
     run.run: "Start any app under xcompat's protection.",
@@ -77,7 +78,7 @@ def build_app() -> typer.Typer:
     app.callback(epilog=_EPILOG)(_root)
     for command, summary in _COMMANDS.items():
         # What follows an app's name is the app's, and for `run` so are Python's own options before it.
-        is_run, is_tune = command is run.run, command is tune.tune
+        is_run, is_tune = command in (run.run, check.check), command is tune.tune
         settings = {"allow_interspersed_args": not (is_run or is_tune), "ignore_unknown_options": is_run}
         app.command(cls=_Command, short_help=summary, context_settings=settings)(command)
     return app

@@ -18,7 +18,7 @@ def _path_at(words: Sequence[str]) -> tuple[str, int]:
 def mended(typed: Sequence[str]) -> list[str]:
     """Rejoin a path whose spaces were not quoted, and drop a stray quote. An app's own command stays."""
     end = typed.index("--") if "--" in typed else len(typed)
-    if not end or typed[0] == "run":
+    if not end or typed[0] in ("run", "check"):
         return list(typed)
     words, index = [typed[0]], 1
     while index < end:

@@ -2,6 +2,7 @@
 
 from rich.console import Console
 
+from xcompat.text import listing
 from xcompat.tuning.measuring import Cost, Tuning
 
 
@@ -24,6 +25,12 @@ def print_tuning(console: Console, tuning: Tuning) -> None:
     if changed:
         console.print("These routes apply from the next start on this stack.")
         console.print("`xcompat tune --reset` forgets them.")
+    for row in (each for each in tuning.rows if each.disagreeing):
+        console.print(
+            f"{row.op} in {row.dtype} at {row.sizes}: {listing(row.disagreeing)} and {row.before.route}, the route "
+            "in use, disagree, so one of them is wrong. `xcompat check -- COMMAND` finds out which.",
+            style="bold",
+        )
     if tuning.unmeasured:
         console.print(f"{tuning.unmeasured} more had only one route, or did not fit in memory.")
     if tuning.out_of_time:

@@ -12,12 +12,13 @@ from xcompat.launchers.torch_import import RUN_FOLDER
 from xcompat.process import dependencies
 from xcompat.store import settings_file
 from xcompat.text import overheard, printable, say
-from xcompat.variables import is_disabled, variable
+from xcompat.variables import is_disabled, is_on, variable
 
 APP_FOLDER = "XCOMPAT_APP_FOLDER"
 """Set by an installed hook and by `xcompat run`."""
 WATCH = "XCOMPAT_WATCH"
 """`module:function` that gives the `Watch` to use in place of the crash journal."""
+CHECK = "XCOMPAT_CHECK"
 _ANNOUNCED = "XCOMPAT_ANNOUNCED"
 """What a parent process has said, so that its workers do not repeat it."""
 
@@ -67,7 +68,7 @@ def protect() -> None:
             mailbox.post(run, jobs.Interpreter.current(app_loaded_libraries()))
     chosen = os.environ.get(WATCH)
     with overheard(crash_account):
-        watch = pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(run)
+        watch = pkgutil.resolve_name(chosen)() if chosen else crashes.start_watching(run, is_on(CHECK))
     configuration = configure(watch=watch, quiet="unless probing")
     summary = configuration.summary()
     if os.environ.get(_ANNOUNCED) != summary:
@@ -78,3 +79,7 @@ def protect() -> None:
                 say(line)
 
         when_imported("torch", after=announce)  # Only then is it known whether the app is protected.
+    if not chosen and (is_on(CHECK) or (watch and watch.thorough)):
+        from xcompat.checking.session import check_until_exit
+
+        when_imported("torch", after=lambda: check_until_exit(run))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from xcompat.errors import UsageError
 from xcompat.launchers import commands, pythons
-from xcompat.launchers.app_startup import WATCH
+from xcompat.launchers.app_startup import CHECK, WATCH
 from xcompat.launchers.stderr_capture import StderrCapture
 from xcompat.launchers.torch_import import BOOTED, RUN_FOLDER
 from xcompat.learning import crashes
@@ -36,7 +36,9 @@ class AppExit:
     mail: mailbox.Mail = field(default_factory=dict, repr=False)
 
 
-def launch(typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False) -> AppExit:
+def launch(
+    typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False, check: bool = False
+) -> AppExit:
     """Run a command to its end, and learn from its crashes. Call it from the main thread.
 
     `watch` is `module:function`; each process that imports torch calls that function for the `Watch` to
@@ -52,6 +54,7 @@ def launch(typed: Sequence[str], *, watch: str = "", spare_stdout: bool = False)
         pythons.BOOT_PATH: str(dependencies.BOOT_FILE),
         dependencies.LENT: dependencies.offer(),
         **({WATCH: watch} if watch else {}),
+        **({CHECK: "1"} if check else {}),
     }
     mail: mailbox.Mail = {}
     capture = StderrCapture()

@@ -1,26 +1,30 @@
-"""From a dead process's journal to a learned route, by way of a recorded run if that is needed."""
+"""From a dead process's journal to a learned route, by way of a checked run if that is needed."""
 
+import atexit
 import contextlib
 import dataclasses
 import hashlib
 import json
 import os
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from xcompat.calls import Watch
+from xcompat import failures
+from xcompat.calls import Call, Watch
 from xcompat.errors import XcompatError
 from xcompat.learning.journal import SUFFIX, Journal
-from xcompat.learning.journal_reader import AbandonedJournal, claim
+from xcompat.learning.journal_reader import HUNG, AbandonedJournal, claim
 from xcompat.store.cache import cache_dirs, writable_dir
 from xcompat.text import say
 
 LAST_TIME = "last time, "
 """How the account of a crash begins at the next start."""
 _FOLDER = "journals"
+_ANY_APP = "next.record"
 _MOST_SUSPECTS = 4
 _FORGOTTEN_AFTER_SECONDS = 30 * 24 * 3600
 
@@ -31,7 +35,7 @@ NEXT_STEPS: dict[CrashStatus, str] = {
     "settings": "change the settings file as said above, then start the app again.",
     "will record": (
         "the call at fault is not known yet. Start the app again and do the same: "
-        "the next run records calls, and may crash once more."
+        "the next run records and checks its calls, and may crash once more."
     ),
     "no way": "recording did not lead to a way around this crash. To report it: `xcompat report --app FOLDER`.",
     "put off": "start the app again: xcompat will then look for a way around the crash.",
@@ -55,8 +59,65 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def start_watching(run: str | None) -> Watch | None:
-    """Learn from this app's earlier crashes, and open a journal. None if there is nowhere to write."""
+def _fulfil(request: Path) -> None:
+    _remove(request)
+    _remove(request.with_name(_ANY_APP))
+
+
+def check_next_run(any_app: bool = False) -> None:
+    """Have the next run of this app checked, or that of whichever app computes next."""
+    if (folder := writable_dir(_FOLDER)) is None:
+        raise XcompatError(
+            f"Cannot write to {cache_dirs()[0]}. Set XCOMPAT_CACHE_DIR to a folder of your own."
+        )
+    (folder / (_ANY_APP if any_app else f"{_this_app()}.record")).touch()
+
+
+def after_error(error: BaseException | None) -> None:
+    """A kernel's error does not say whose it is, so the next run is checked."""
+    if isinstance(error, RuntimeError) and failures.classify(str(error)) in ("dead", "missing", "refusal"):
+        with contextlib.suppress(XcompatError, OSError):
+            check_next_run()
+            say("a kernel failed. Start the app again and do the same: the next run is checked.")
+
+
+def _hear_of_uncaught_errors() -> None:
+    usual = threading.excepthook
+
+    def in_thread(details: Any) -> None:
+        usual(details)
+        after_error(details.exc_value)
+
+    threading.excepthook = in_thread
+    atexit.register(lambda: after_error(getattr(sys, "last_value", None)))
+
+
+def _learn_at_once(call: Call) -> None:
+    from xcompat.learning.replay import learn_in_app
+
+    say(f"trying {call.op} again in a separate process...")
+    say(learn_in_app(call).message)
+
+
+_watching: list[Watch | None] = []
+
+
+def journal() -> Journal | None:
+    """This process's."""
+    watch = _watching[0] if _watching else start_watching(None)
+    return watch.observer if watch and isinstance(watch.observer, Journal) else None
+
+
+def start_watching(run: str | None, checked: bool = False) -> Watch | None:
+    """Learn from this app's earlier crashes, and open a journal. None if there is nowhere to write.
+
+    The watch is thorough if this run is to be checked.
+    """
+    _watching[:] = [_start_watching(run, checked)]
+    return _watching[0]
+
+
+def _start_watching(run: str | None, checked: bool) -> Watch | None:
     folder, app = writable_dir(_FOLDER), _this_app()
     if folder is None:
         return None
@@ -72,20 +133,25 @@ def start_watching(run: str | None) -> Watch | None:
                         in_use = dead is None and path.suffix == SUFFIX and path.stat().st_size > 0
                     if not in_use:
                         path.unlink()
-        recording = request.exists()
-        journal = Journal(folder, app, run, (lambda: _remove(request)) if recording else None)
-        if recording:
+        follows_a_fault = request.exists()
+        recording = checked or follows_a_fault or request.with_name(_ANY_APP).exists()
+        opened = Journal(folder, app, run, (lambda: _fulfil(request)) if recording else None)
+        if follows_a_fault:
             say(
-                "recording each call to find the one that crashed. This run may be slower, and crash once more."
+                "recording each call to find the one that failed. This run may be slower, and fail once more."
             )
-        return Watch(journal, thorough=recording)
+        if not recording:
+            _hear_of_uncaught_errors()
+        return Watch(opened, thorough=recording, on_fault=_learn_at_once)
     return None
 
 
 def _what_died(dead: AbandonedJournal, when: str) -> str:
     doing = f" during {dead.calls[0].describe()}" if dead.calls else ""
     place = f", called from {dead.place()}" if dead.place() else ""
-    return f"{when}the app crashed in native code: it {dead.crash()}{doing}{place}."
+    place = place or (f", in {dead.calls[0].module}" if dead.calls and dead.calls[0].module else "")
+    how = HUNG if dead.crash() == HUNG else f"crashed in native code: it {dead.crash()}"
+    return f"{when}the app {how}{doing}{place}."
 
 
 def settle(journal: str, announce: bool = False) -> CrashStatus | None:
@@ -99,27 +165,29 @@ def settle(journal: str, announce: bool = False) -> CrashStatus | None:
         if dead.crash():
             if announce:
                 say(_what_died(dead, LAST_TIME))
-            status = _learn(dead) or ("no way" if dead.recording else "will record")
+            status = _learn(dead)
+            if dead.crash() != HUNG:  # It may only have been slow.
+                status = status or ("no way" if dead.recording else "will record")
             if status == "will record":
                 with contextlib.suppress(OSError):
                     request.touch()
             else:
-                _remove(request)
+                _fulfil(request)
         elif dead.recording and dead.saw_calls:
-            _remove(request)
+            _fulfil(request)
     _remove(path)
     return status
 
 
 def _learn(dead: AbandonedJournal) -> CrashStatus | None:
-    from xcompat.learning.replay import learn
+    from xcompat.learning.replay import Sighting, learn
 
     # A thread that was only passing by may have begun its call after the one at fault.
     suspects = {(call.op, call.dtype, call.device, call.signature()): call for call in dead.calls}
     for call in list(suspects.values())[:_MOST_SUSPECTS]:
         say(f"trying {call.op} again in a separate process...")
         try:
-            lesson = learn(call)
+            lesson = learn(call, Sighting("hang" if dead.crash() == HUNG else "crash"))
         except Exception as error:  # The journal must go, or each start would fail on it again.
             say(f"that could not be done: {error}")
             continue
@@ -142,16 +210,17 @@ def review_run(run: str, pid: int, code: int, mail: Mapping[tuple[int, type], ob
                 continue
         if dead.pid == pid:
             dead = dataclasses.replace(dead, code=code)
-            with contextlib.suppress(OSError), path.open("a") as journal:
-                journal.write(f"\n{json.dumps({'exit': code})}\n")
+            with contextlib.suppress(OSError), path.open("a") as file:
+                file.write(f"\n{json.dumps({'exit': code})}\n")
         if not dead.crash():
             settle(str(path))
             continue
         say(_what_died(dead, ""))
-        status, interpreter = None, mail.get((dead.pid, Interpreter))
+        status: CrashStatus | None = "put off"
+        interpreter = mail.get((dead.pid, Interpreter))
         # On Windows ZLUDA may be injected, and then only the app itself has it.
         if sys.platform != "win32" and isinstance(interpreter, Interpreter):
             with contextlib.suppress(XcompatError):
                 status = run_job(interpreter, settle, str(path))
-        statuses.append(status or "put off")
+        statuses += filter(None, [status])
     return max(statuses, key=get_args(CrashStatus).index, default=None)

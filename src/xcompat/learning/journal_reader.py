@@ -15,6 +15,7 @@ from xcompat.learning.journal import OPEN_FLAGS, try_lock
 from xcompat.process.exits import describe_exit, is_native_crash, was_killed
 from xcompat.records import from_json
 
+HUNG = "hung"
 _FATAL_ERRORS = {
     "Aborted": "aborted",
     "Segmentation fault": "accessed invalid memory",
@@ -46,11 +47,15 @@ class AbandonedJournal:
     record: str = ""
     """What faulthandler wrote after the last call began or ended."""
     code: int | None = None
+    hung: bool = False
+    """A call had outlasted the timeout."""
 
     def crash(self) -> str | None:
         """Completes 'The app ...' if native code ended it. None for a kill, a power cut or an exit."""
         if self.code is not None and is_native_crash(self.code):
             return describe_exit(self.code)
+        if self.hung and self.calls and not _FATAL_ERROR.search(self.record):
+            return HUNG
         if self.code is not None and was_killed(self.code):
             return None
         if fatal := _FATAL_ERROR.search(self.record):
@@ -88,6 +93,8 @@ def parse(text: str) -> AbandonedJournal:
             entry = json.loads(line)
             if "pid" in entry:
                 journal = from_json(AbandonedJournal, entry)
+            elif "hang" in entry:
+                journal = replace(journal, hung=entry["hang"] is True)
             elif "exit" in entry:
                 journal = replace(journal, code=int(entry["exit"]))
             else:

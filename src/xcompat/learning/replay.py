@@ -1,17 +1,22 @@
-"""Turn a call that killed an app into a route for that call."""
+"""Turn a call that failed in an app into a route for all calls that may fail alike."""
 
 import hashlib
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from xcompat.calls import Call
-from xcompat.errors import UsageError
-from xcompat.ops import OPS, family_of, route_words, routes_of
-from xcompat.pipeline.probe import probe
+from xcompat.calls import Call, Exempt
+from xcompat.errors import UsageError, XcompatError
+from xcompat.learning.variation import Variation, working_routes
+from xcompat.ops import all_routes, builtin_routes, family_of, is_op, route_words
+from xcompat.pipeline.configure import in_force
+from xcompat.pipeline.probe import report_for
 from xcompat.policy import settings as user_settings
 from xcompat.policy.decide import decide, objection
 from xcompat.policy.model import Decision
-from xcompat.probing.results import BROKEN, STATUS_WORDS, Report
-from xcompat.probing.tasks import Case, TorchWorker
+from xcompat.probing.results import BROKEN, STATUS_WORDS, CheckFinding, Report, Status
+from xcompat.probing.tasks import Case, CaseReply, TorchWorker, Variants, Vary
 from xcompat.progress import Narrator
 from xcompat.store import routes as stored
 from xcompat.store.reports import stack_key
@@ -21,6 +26,7 @@ from xcompat.variables import case_timeout
 
 _PATIENCE = 4
 """An app's calls are far larger than the probe's, and their float64 reference takes time."""
+_LEAST_SECONDS_TO_VARY = 60
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,16 @@ class Lesson:
     rule: LearnedRule | None
     message: str
     blames_settings: bool = False
+
+
+class Sighting(NamedTuple):
+    """What became of the call in the app."""
+
+    status: Status = "crash"
+    route: str | None = None
+    """It is to blame even if it works in the worker, whose values are not the app's."""
+    verify: Callable[[str, Exempt | None], bool] | None = None
+    """Tries a route on the app's own tensors."""
 
 
 def _probed(call: Call, report: Report) -> dict[str, str]:
@@ -47,61 +63,149 @@ def _objection(call: Call, report: Report, statuses: dict[str, str]) -> str | No
     return None
 
 
-def _try_routes(call: Call, report: Report, known: dict[str, str]) -> dict[str, str]:
-    """The status of each of torch's own routes on this call and, if one fails, of ours until one is right."""
-    devices = report.repaired.devices if report.repaired else report.environment.devices
-    device = next(each for each in devices if each.id == call.device)
-    with TorchWorker(report.setup, case_timeout() * _PATIENCE, threads=None) as worker:
-        worker.use(device)
-        routes = [
-            route for route in routes_of(call.op, device.runtime) if known.get(route.name) not in BROKEN
-        ]
-        statuses: dict[str, str] = {}
-        for route in routes:
-            statuses[route.name] = worker.run(Case(call, route.name, runs=1)).status
-            settled = all(each.name in statuses for each in routes if each.builtin)
-            if settled and ("ok" in statuses.values() or BROKEN.isdisjoint(statuses.values())):
+class _Study:
+    """One call, in one worker."""
+
+    def __init__(
+        self, worker: TorchWorker, call: Call, routes: list[str], builtin: list[str], seen: Sighting
+    ) -> None:
+        self._worker, self._routes, self._seen = worker, routes, seen
+        self.variants = worker.run(Vary(call))
+        # Gradients can change torch's choice of kernel.
+        for form in (self.variants.plain or call, call):
+            self.call = form
+            cases = (Case(self.call, route, from_app=True) for route in builtin if route in routes)
+            self.replies = {case.route: worker.run(case) for case in cases}
+            self.failing = {route: reply for route, reply in self.replies.items() if reply.status in BROKEN}
+            if self.failing or self.call == call:
                 break
-    return statuses
+        if self.call != self.variants.plain:
+            self.variants = Variants(ops=(call.op,))
+        self.is_reproduced = bool(self.failing)
+        if not self.failing and seen.route:
+            self.failing = {seen.route: CaseReply(seen.status)}
+
+    def _working(self, call: Call, exempt: Exempt | None) -> tuple[str, ...]:
+        routes = [each for each in self._routes if each not in self.failing]
+        replies = working_routes(self._worker, call, routes, exempt, (call, *self.variants.smaller)[-1])
+        right = [route for route, reply in replies.items() if reply.status == "ok"]
+        if (verify := self._seen.verify) is None or call != self.call:
+            return tuple(right)
+        first = list(itertools.dropwhile(lambda route: not verify(route, exempt), replies))
+        return tuple(route for route in first if route in right or route == first[0])
+
+    def decisions(self, reason: str, earlier: list[Decision]) -> Iterator[Decision]:
+        """After `earlier` ones against the same route, no call is spared any more."""
+        variation = Variation(self._worker, self.failing, max(2 * case_timeout(), _LEAST_SECONDS_TO_VARY))
+        is_first = not any(route in each.avoid for each in earlier for route in self.failing)
+        avoid = tuple(
+            dict.fromkeys(
+                [*self.failing, *(route for each in earlier if not each.only for route in each.avoid)]
+            )
+        )
+        self._routes = [each for each in self._routes if each not in avoid]
+        may_spare = self.is_reproduced and is_first and len(avoid) == len(self.failing)
+        exempt = variation.exempt(self.call, self.variants) if may_spare else None
+        others = list(variation.other_dtypes(self.call, self.variants, exempt)) if self.is_reproduced else []
+        for call, spared in ((self.call, exempt), *others):
+            if routes := self._working(call, spared):
+                for op in self.variants.ops:
+                    yield Decision(
+                        call.device, op, call.dtype, avoid, routes, reason, "learned", exempt=spared
+                    )
+            elif call is self.call:
+                return
 
 
-def learn(call: Call) -> Lesson:
-    """Make `call` again in the worker. If it fails there too, store a route that was right."""
-    report = probe(
-        "cpu" if call.device == "cpu" else None, progress=Narrator("Testing this machine's kernels.")
+def _reach(decision: Decision) -> str:
+    exempt = decision.exempt or Exempt()
+    kinds = {
+        f"on more than {exempt.elements:,} values": exempt.elements,
+        "that are not contiguous": exempt.contiguous,
+        "with a bias": exempt.without_bias,
+    }
+    return (
+        " ".join(["Calls", *(words for words, applies in kinds.items() if applies)])
+        if decision.exempt
+        else "All such calls"
     )
-    if call.op not in OPS or call.device not in {result.device for result in report.final_results}:
+
+
+def _rule_from(study: _Study, call: Call, fault: str, stack: str) -> LearnedRule | None:
+    subject = call.device, study.call.op, call.dtype
+    earlier = [
+        each for each in stored.decisions_for(stack, False) if (each.device, each.op, each.dtype) == subject
+    ]
+    name = hashlib.sha256(repr(subject).encode()).hexdigest()[:8]
+    decisions = list(
+        study.decisions(f"{fault} at {call.sizes() or 'one size'} (learned route {name})", earlier)
+    )
+    return LearnedRule(name, stack, study.call, decisions[0], tuple(decisions[1:])) if decisions else None
+
+
+def learn(call: Call, seen: Sighting | None = None) -> Lesson:
+    """Make `call` again in the worker. If it fails there too, store routes for its kind."""
+    seen, stack = seen or Sighting(), in_force().stack or stack_key()
+    narrator, where = Narrator("Testing this machine's kernels."), "cpu" if call.device == "cpu" else None
+    report = in_force().report or report_for(
+        stack, where, False, False, case_timeout(), narrator, for_an_app=True
+    )
+    devices = report.repaired.devices if report.repaired else report.environment.devices
+    device = next((each for each in devices if each.id == call.device), None)
+    if not is_op(call.op) or device is None:
         return Lesson(None, f"xcompat has no routes for {call.describe()}.")
     known = _probed(call, report)
     if blame := _objection(call, report, known):
         return Lesson(None, blame, blames_settings=True)
+    untestable = Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
     if (replayable := family_of(call.op).replayable(call)) is None:
-        return Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
-    statuses = _try_routes(replayable, report, known)
-    failing = {route: status for route, status in statuses.items() if status in BROKEN}
-    working = [route for route, status in statuses.items() if status == "ok"]
-    if not failing and "inconclusive" in statuses.values():
-        return Lesson(None, f"{call.describe()} could not be tested alone, so its route stays.")
-    if not failing:
-        tried = listing([route_words(call.op, route) for route in working])
-        return Lesson(None, f"{call.describe()} works alone{tried and f' on {tried}'}, so its route stays.")
-    fault = " and ".join(
-        f"{route_words(call.op, route)} {STATUS_WORDS[status]}" for route, status in failing.items()
-    )
-    if not working:
-        others = "could be verified" if "inconclusive" in statuses.values() else "works"
-        return Lesson(None, f"For {call.describe()}, {fault}, and no other route {others}.")
-    subject = call.device, call.op, call.dtype
-    name = hashlib.sha256(repr((subject, call.signature())).encode()).hexdigest()[:8]
-    reason = f"{fault} at {call.sizes()} (learned route {name})"
-    decision = Decision(*subject, tuple(failing), tuple(working), reason, "learned", call.signature())
-    rule = LearnedRule(name, stack_key(), call, decision)
-    stored.add_learned(rule)
-    if blame := _objection(call, report, statuses):
-        return Lesson(rule, blame, blames_settings=True)
-    return Lesson(
-        rule, f"For {call.describe()}, {fault}. That call now uses {route_words(call.op, working[0])}."
-    )
+        return untestable
+    routes = [each for each in all_routes(call.op, device.runtime) if known.get(each) not in BROKEN]
+    with TorchWorker(
+        report.setup, case_timeout() * (1 if seen.status == "hang" else _PATIENCE), threads=None
+    ) as worker:
+        worker.use(device)
+        study = _Study(worker, replayable, routes, builtin_routes(call.op, device.runtime), seen)
+        statuses: dict[str, str] = {
+            route: reply.status for route, reply in (study.replies | study.failing).items()
+        }
+        if not study.failing:
+            tried = listing([route_words(call.op, route) for route in statuses if statuses[route] == "ok"])
+            alone = Lesson(
+                None, f"{call.describe()} works alone{tried and f' on {tried}'}, so its route stays."
+            )
+            return untestable if "inconclusive" in statuses.values() else alone
+        fault = " and ".join(
+            f"{route_words(call.op, route)} {STATUS_WORDS[statuses[route]]}" for route in study.failing
+        )
+        rule = _rule_from(study, call, fault, stack)
+    told = f"For {call.describe()}, {fault}"
+    lesson = Lesson(None, f"{told}, and no other route was seen to work.")
+    if rule is not None:
+        stored.add_learned(rule)
+        route = rule.decision.routes[0]
+        warning = " That is much slower." * (route == "cpu")
+        remedy = f"{_reach(rule.decision)} now use {route_words(call.op, route)}.{warning}"
+        blame = _objection(call, report, statuses)
+        lesson = Lesson(rule, blame or (remedy if seen.verify else f"{told}. {remedy}"), bool(blame))
+    if seen.status in ("crash", "hang"):
+        place = f"In the module {call.module}: " * bool(call.module)
+        kind: Literal["crash", "hang"] = "hang" if seen.status == "hang" else "crash"
+        stored.add_finding(
+            stack, CheckFinding(kind, call.op, call.module, call, place + lesson.message, mended=bool(rule))
+        )
+    return lesson
+
+
+def learn_in_app(call: Call, seen: Sighting | None = None) -> Lesson:
+    """The lesson holds in this process at once. Nothing that goes wrong here may stop the app."""
+    try:
+        lesson = learn(call, seen or Sighting("error"))
+    except (XcompatError, OSError) as error:
+        return Lesson(None, f"xcompat could not look for another route: {error}")
+    if lesson.rule is not None:
+        in_force().adopt((lesson.rule.decision, *lesson.rule.others))
+    return lesson
 
 
 def learned_rules() -> list[LearnedRule]:

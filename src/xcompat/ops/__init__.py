@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from xcompat.calls import Call
+from xcompat.ops.any_op import op_named
 from xcompat.ops.cases import with_gradients
 from xcompat.ops.family import DTYPES as DTYPES
+from xcompat.ops.family import GENERIC_ROUTES, Family, Op, RouteSpec
 from xcompat.ops.family import LIBRARY as LIBRARY
-from xcompat.ops.family import Family, Op, RouteSpec
 
 LIBRARY_ROUTES = {"cuda": "cudnn", "zluda": "cudnn", "rocm": "miopen", "cpu": "onednn"}
 LIBRARY_WORDS = {"cudnn": "cuDNN", "miopen": "MIOpen", "onednn": "oneDNN"}
@@ -41,9 +42,22 @@ def _discover() -> dict[str, Family]:
     return dict(sorted(families.items(), key=lambda each: (each[1].rank or len(families), each[0])))
 
 
+class _Ops(dict[str, Op]):
+    """Lists the ops that the probe tests, and also answers for any function of the dispatcher."""
+
+    def __missing__(self, name: str) -> Op:
+        if not is_dispatcher_name(name):
+            raise KeyError(name)
+        return op_named(name)
+
+
+def is_dispatcher_name(op: str) -> bool:
+    return op.startswith("aten::") and op[6:].replace(".", "_", 1).isidentifier()
+
+
 FAMILIES = _discover()
-OPS: dict[str, Op] = {op.name: op for family in FAMILIES.values() for op in family.ops}
-FAMILY_NAMES = {op.name: name for name, family in FAMILIES.items() for op in family.ops}
+OPS = _Ops({op.name: op for family in FAMILIES.values() for op in family.ops})
+_FAMILY_NAMES = {op.name: name for name, family in FAMILIES.items() for op in family.ops}
 QUIRKS = tuple(quirk for family in FAMILIES.values() for quirk in family.quirks)
 FLAGS = (
     *("cudnn.enabled", "cudnn.benchmark", "onednn.enabled"),
@@ -51,8 +65,16 @@ FLAGS = (
 )
 
 
+def is_op(name: str) -> bool:
+    return name in OPS or is_dispatcher_name(name)
+
+
+def family_name(op: str) -> str:
+    return _FAMILY_NAMES.get(op, "any_op")
+
+
 def family_of(op: str) -> Family:
-    return FAMILIES[FAMILY_NAMES[op]]
+    return FAMILIES[family_name(op)]
 
 
 def library_flag(runtime: str) -> str:
@@ -77,8 +99,14 @@ def plain_routes(op: str, runtime: str) -> list[str]:
     return [each.name for each in routes_of(op, runtime) if each.is_usual and not each.needs]
 
 
+def all_routes(op: str, runtime: str) -> list[str]:
+    """Its own, then those of any op."""
+    routes = (*(each for each in routes_of(op, runtime) if not each.last_resort), *GENERIC_ROUTES)
+    return [route.name for route in routes if runtime in route.runtimes]
+
+
 def route_words(op: str, route: str) -> str:
-    own = (each.words for each in OPS[op].routes if each.name == route)
+    own = (each.words for each in (*OPS[op].routes, *GENERIC_ROUTES) if each.name == route)
     return next(own, LIBRARY_WORDS.get(route, route))
 
 

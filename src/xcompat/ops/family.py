@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from xcompat.calls import Call
@@ -52,6 +52,15 @@ LAST_RESORTS = (
     RouteSpec("float32", "the same op in float32", last_resort=True),
     RouteSpec("cpu", "the CPU", last_resort=True, runtimes=GPUS),
 )
+GENERIC_ROUTES = (
+    RouteSpec("contiguous", "contiguous copies of its operands"),
+    RouteSpec("split", "the same op in smaller pieces"),
+    RouteSpec("decomposition", "torch's own formula in simpler operations"),
+    LAST_RESORTS[0],
+    RouteSpec("float64", "the same op in float64"),
+    LAST_RESORTS[1],
+)
+"""Any op can take these once it has failed in an app. The probe does not try them."""
 
 
 class Op(NamedTuple):
@@ -106,8 +115,8 @@ class Quirk(NamedTuple):
     last_seen: str = "2.11"
     """The newest torch known to have it. On a newer one the probe looks again, if that is safe."""
     fixed_in: str | None = None
-    architectures: str = ""
-    """A prefix, such as 'gfx11'."""
+    architectures: str | tuple[str, ...] = ""
+    """Prefixes, such as 'gfx11'."""
     unsafe: bool = False
     """Its witnesses may access memory illegally or need gigabytes, so only `--full` runs them."""
 
@@ -139,6 +148,8 @@ class Family(NamedTuple):
     reproducer: Callable[[Call, str], str]
     """Takes a case and a route. Gives public torch code on the case's tensors, whose last line is the call."""
     quirks: tuple[Quirk, ...] = ()
+    entries: Mapping[str, str] = {}
+    """For a function that it intercepts below the one that apps call: that one."""
     rank: int | None = None
     """Its place among the families that the probe's screen always shows."""
     slack: Callable[[Call], float] = lambda call: 1.0

@@ -1,15 +1,22 @@
 """What the router and the worker need to know about one intercepted op."""
 
+from __future__ import annotations
+
 import functools
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from xcompat.calls import Call, Fill, TensorSpec
+from xcompat.calls import Call, Exempt, Fill, TensorSpec
 from xcompat.ops import FAMILIES, LIBRARY, LIBRARY_ROUTES, part_of, private, refuse_without
-from xcompat.ops.route import TORCHS_OWN, Route, Run, map_tensors, tensors_in
+from xcompat.ops.route import TORCHS_OWN, Route, Run, map_tensors, map_values, tensors_in
+
+if TYPE_CHECKING:
+    from xcompat.ops.axes import Axes
+    from xcompat.ops.comparison import Pick
 
 Values = tuple[Any, ...]
 """The arguments of an op that needs no named tuple of its own."""
@@ -47,6 +54,23 @@ def _hashable(value: Any) -> Hashable:
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype, value.get_device(), value.requires_grad
     return tuple(map(_hashable, value)) if isinstance(value, (list, tuple)) else cast(Hashable, value)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
+        return {"torch": str(value).removeprefix("torch.")}
+    if isinstance(value, (torch.device, complex)) or (isinstance(value, float) and not math.isfinite(value)):
+        return {type(value).__name__: str(value)}
+    return value if isinstance(value, (bool, int, float, str)) else None
+
+
+def from_json_value(value: Any) -> Any:
+    """Undoes what `describe` does to an option."""
+    if not isinstance(value, dict):
+        return value
+    ((kind, text),) = value.items()
+    readers: dict[str, Callable[[str], Any]] = {"device": torch.device, "float": float, "complex": complex}
+    return readers[kind](text) if kind in readers else getattr(torch, text)
 
 
 class Ban(NamedTuple):
@@ -110,6 +134,10 @@ class Operation(Generic[Args]):
         self.function, self.device_type = function, device_type
         self.parameters = private.parameters(function)
         self._keywords = [each.name for each in self.parameters if each.keyword_only]
+        self._written = [at for at, each in enumerate(self.parameters) if each.is_written]
+        self.returns_written = bool(self._written) and private.returns_written(function)
+        self.exempt: Exempt | None = None
+        """The calls that its faulty kernel gets right, which a split aims for."""
         self._positional = len(self.parameters) - len(self._keywords)
         self._overload = private.overload(function)
         self._current = private.current_kernel(function, device_type)
@@ -158,6 +186,54 @@ class Operation(Generic[Args]):
         """Equal for calls that every guard and rule treats alike. This is the hot path."""
         return _hashable(args), _hashable(tuple(kwargs.values())), torch.is_grad_enabled()
 
+    def lead(self, args: Args) -> Tensor:
+        """The operand whose device and dtype are the call's."""
+        first: Tensor = args[0]
+        return first
+
+    def named(self, args: Args) -> dict[str, Any]:
+        return {parameter.name: value for parameter, value in zip(self.parameters, args, strict=False)}
+
+    def written(self, args: Args) -> list[int]:
+        """The places of the arguments that the call changes."""
+        return self._written
+
+    def spelled_out(self, args: Args) -> Args:
+        """With a dtype that torch would infer filled in, so that it can be widened."""
+        return args
+
+    def axes(self, args: Args) -> Axes | None:
+        from xcompat.ops.axes import axes_by_schema
+
+        return axes_by_schema(self.function, self.named(args), private.has_tag(self.function, "pointwise"))
+
+    def slices(
+        self, args: Args, outputs: list[Any], spot: tuple[int, ...] | None
+    ) -> Iterator[tuple[Args, Pick]]:
+        from xcompat.ops.comparison import slices
+
+        return slices(self, args, outputs, spot)
+
+    def results(self, args: Args, output: Any) -> list[Any]:
+        """What the call returned, as a list, or else what it wrote."""
+        listed = list(output) if isinstance(output, (list, tuple)) else [output]
+        return list(tensors_in([args[at] for at in self.written(args)])) if output is None else listed
+
+    def meaningful(self, args: Args, outputs: list[Any]) -> list[Any]:
+        wanted = self.named(args).get("output_mask") or [True] * len(outputs)
+        return [each if is_wanted else None for each, is_wanted in zip(outputs, wanted, strict=False)]
+
+    def why_incomparable(self, args: Args) -> str:
+        named = self.named(args)
+        drops = any(name.startswith("dropout") and value for name, value in named.items()) and named.get(
+            "train", True
+        )
+        return "its result is random" if drops else ""
+
+    def exact(self, args: Args) -> Any:
+        """The right result of an app's call, whose operands are on the CPU in float64."""
+        return self.enter(args)
+
     def op(self, args: Args) -> str:
         return self.ops[-1] if needs_grad(args) else self.ops[0]
 
@@ -180,7 +256,11 @@ class Operation(Generic[Args]):
         return args
 
     def route(self, name: str) -> Route:
-        return self.routes.get(name) or self.routes.get(LIBRARY if name == self.library else "", TORCHS_OWN)
+        if own := self.routes.get(name) or self.routes.get(LIBRARY if name == self.library else ""):
+            return own
+        from xcompat.ops.generic_routes import ROUTES
+
+        return ROUTES.get(name, TORCHS_OWN)
 
     def objections(self, route: str, args: Args, taken: str) -> list[str]:
         """Why the route cannot run the call. It can if there are none."""
@@ -188,7 +268,7 @@ class Operation(Generic[Args]):
 
     def is_stock(self, route: str, args: Args, taken: str) -> bool:
         """Whether the route does just what torch would."""
-        return route == taken and self.route(route).fits_whole(args)
+        return route == taken and self.routes.get(route, TORCHS_OWN).fits_whole(args)
 
     def ranked(self, routes: list[str], args: Args) -> list[str]:
         """The policy's routes in the best order for this call."""
@@ -249,13 +329,18 @@ class Operation(Generic[Args]):
         for parameter, value in zip(self.parameters, args, strict=False):
             if isinstance(value, Tensor):
                 tensors[parameter.name] = self.describe_tensor(parameter.name, value)
-            elif listed := list(tensors_in(value)):
-                for index, tensor in enumerate(listed):
-                    tensors[f"{parameter.name}.{index}"] = self.describe_tensor(parameter.name, tensor)
+            elif any(True for _ in tensors_in(value)):
+                listed = ((index, each) for index, each in enumerate(value) if each is not None)
+                tensors |= {
+                    f"{parameter.name}.{index}": self.describe_tensor(parameter.name, each)
+                    for index, each in listed
+                }
             elif value is not None and parameter.name not in self.ambient:
-                options[parameter.name] = list(value) if isinstance(value, tuple) else value
-        dtype, device = dtype_name(args[0].dtype), str(args[0].device)
-        return Call(self.op(args), self.function, dtype, tensors, options, device)
+                options[parameter.name] = map_values(
+                    _as_json, list(value) if isinstance(value, tuple) else value
+                )
+        lead = self.lead(args)
+        return Call(self.op(args), self.function, dtype_name(lead.dtype), tensors, options, str(lead.device))
 
     def describe_tensor(self, name: str, tensor: Tensor) -> TensorSpec:
         return TensorSpec(
@@ -285,6 +370,14 @@ def operation_types(family: str) -> tuple[type[Operation[Any]], ...]:
     return types
 
 
-def operation_for(function: str, device_type: str) -> Operation[Any]:
+@functools.cache
+def operation_type(function: str) -> type[Operation[Any]]:
+    from xcompat.ops.any_op.base import AnyOp
+
     types = (each for family in FAMILIES for each in operation_types(family))
-    return next(each for each in types if function in each.functions)(function, device_type)
+    known = next((each for each in types if function in each.functions), None)
+    return known or type("AnyOp", (AnyOp,), {"functions": (function,), "ops": (function,)})
+
+
+def operation_for(function: str, device_type: str) -> Operation[Any]:
+    return operation_type(function)(function, device_type)

@@ -33,6 +33,7 @@ class Parameter(NamedTuple):
     name: str
     default: Any
     keyword_only: bool
+    is_written: bool
 
 
 def overload(function: str) -> Any:
@@ -50,7 +51,14 @@ def exists(function: str) -> bool:
 
 
 def parameters(function: str) -> list[Parameter]:
-    return [Parameter(a.name, a.default_value, a.kwarg_only) for a in overload(function)._schema.arguments]
+    return [
+        Parameter(a.name, a.default_value, a.kwarg_only, bool(a.alias_info and a.alias_info.is_write))
+        for a in overload(function)._schema.arguments
+    ]
+
+
+def tensor_places(function: str) -> list[int]:
+    return [at for at, each in enumerate(overload(function)._schema.arguments) if str(each.type) == "Tensor"]
 
 
 def suits_fast_paths() -> bool:
@@ -190,6 +198,37 @@ def decomposing_in_export(function: str) -> Callable[[], object]:
         _TORCH._subclasses.functional_tensor.FunctionalTensorMode, rule
     ).destroy
     return undo
+
+
+def has_tag(function: str, tag: str) -> bool:
+    return getattr(torch.Tag, tag, None) in overload(function).tags
+
+
+def returns_written(function: str) -> bool:
+    returns = overload(function)._schema.returns
+    return len(returns) == 1 and bool(returns[0].alias_info and returns[0].alias_info.is_write)
+
+
+def result_models(run: Kernel, args: Any) -> list[Any] | None:
+    """The shape, strides and dtype that torch gives each result. None where they depend on the values."""
+    from torch._subclasses import fake_tensor
+    from torch.utils._pytree import tree_flatten, tree_map_only
+
+    unknowable = (
+        fake_tensor.DynamicOutputShapeException,
+        fake_tensor.DataDependentOutputException,
+        fake_tensor.UnsupportedOperatorException,
+        NotImplementedError,
+    )
+    with contextlib.suppress(*unknowable), fake_tensor.FakeTensorMode():
+        fakes = tree_map_only(
+            Tensor, lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device), args
+        )
+        return [
+            (t.shape, t.stride(), t.dtype) if isinstance(t, Tensor) else None
+            for t in tree_flatten(run(fakes))[0]
+        ]
+    return None
 
 
 def suggested_format(tensor: Tensor) -> torch.memory_format:
@@ -366,3 +405,90 @@ def set_flag(name: str, value: bool) -> None:
         _allow_blas_lt(value)
     elif hasattr(_C, _FLAGS[name][1]):
         getattr(_C, _FLAGS[name][1])(value)
+
+
+def name_of(op: Any) -> str | None:
+    """None for an op that takes functions, such as torch.cond."""
+    schema = getattr(op, "_schema", None)
+    return None if schema is None else f"{schema.name}.{schema.overload_name}".rstrip(".")
+
+
+def computes_nothing(function: str) -> bool:
+    """Views, questions about a tensor, and bookkeeping."""
+    op = overload(function)
+    gives_tensors = any("Tensor" in str(each.type) for each in op._schema.returns) or op._schema.is_mutable
+    is_view = (op.is_view and not is_composite(function)) or has_tag(function, "inplace_view")
+    return (
+        is_view
+        or not gives_tensors
+        or any(part in function for part in ("unsafe_", "record_stream", "pin_", "resize", "::set_"))
+    )
+
+
+def has_only_parts(function: str, device_type: str) -> bool:
+    """Whether the op is nothing but calls of others."""
+    return is_composite(function) and not any(
+        _has_kernel(function, key) for key in (device_type.upper(), _EXPLICIT)
+    )
+
+
+def in_parts(op: Any, args: Any, kwargs: Any) -> Any:
+    return op._op_dk(getattr(_C.DispatchKey, _IMPLICIT), *args, **kwargs)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return (
+        has_memory(tensor)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized or tensor._is_zerotensor())
+    )
+
+
+def is_weight(tensor: Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or isinstance(tensor._base, torch.nn.Parameter)
+
+
+def shares_memory(one: Tensor, other: Tensor) -> bool:
+    return bool(_C._is_alias_of(one, other))
+
+
+def running_node() -> int:
+    """The number of the node that this thread's backward pass is at, or -1."""
+    node = _C._current_autograd_node()
+    return -1 if node is None else int(node._sequence_nr())
+
+
+def latest_node() -> int:
+    return int(_C._autograd._get_sequence_nr()) - 1
+
+
+def is_compiling() -> bool:
+    return bool(getattr(_TORCH.compiler, "is_compiling", bool)())
+
+
+def dispatch_mode(handle: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """`handle` takes the mode, an op and its arguments. A subclass of Tensor gets to unwrap itself first."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    lazy_keys = _C.DispatchKeySet(_C.DispatchKey.Conjugate) | _C.DispatchKeySet(_C.DispatchKey.Negative)
+
+    class Mode(TorchDispatchMode):
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # It would import the compiler.
+
+        @hidden_from_compiler
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if any(each not in PLAIN_TYPES for each in types) and name_of(op):
+                return NotImplemented
+            included, excluded = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
+            with _C.DisableTorchFunction(), _C._ForceDispatchKeyGuard(included, excluded - lazy_keys):
+                return handle(self, op, args, kwargs or {})
+
+    return Mode()  # type: ignore[no-untyped-call]

@@ -14,15 +14,21 @@ from xcompat import failures
 Run = Callable[[Any], Any]
 """Takes an op's arguments as one tuple."""
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+TO_FLOAT64 = {
+    **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
+    **dict.fromkeys((torch.complex32, torch.complex64), torch.complex128),
+}
+
+
+def map_values(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        items = [map_values(change, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return change(value)
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return change(value)
-    if isinstance(value, (list, tuple)):
-        items = [map_tensors(change, item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return value
+    return map_values(lambda each: change(each) if isinstance(each, Tensor) else each, value)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -96,34 +102,68 @@ class _TorchsOwn(Route):
         yield "only torch can choose it"
 
 
-class _InFloat32(Route):
-    def objections(self, operation: Any, args: Any) -> Iterator[str]:
-        if args[0].dtype not in _WIDER:
-            yield "the call is not in half precision"
+class Converted(Route):
+    """The same op on converted operands. What it writes into them is copied back."""
 
-    def _moved(self, tensor: Tensor) -> Tensor:
-        return widened(tensor)
+    def convert(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def back(self, tensor: Tensor, lead: tuple[torch.device, torch.dtype]) -> Tensor:
+        return tensor
 
     def kernel(self, operation: Any, like: Any, budget: int | None) -> Run:
-        home, narrow = like[0].device, like[0].dtype
+        lead, written = operation.lead(like), operation.written(like)
+        home = lead.device, lead.dtype
 
-        def back(tensor: Tensor) -> Tensor:
-            if narrow in _WIDER and tensor.dtype in _WIDER.values():
-                real = torch.float16 if narrow.is_complex else narrow
-                tensor = tensor.to(torch.complex32 if tensor.is_complex() else real)
-            return tensor.to(home)
+        def run(args: Any) -> Any:
+            converted = operation.make(map_values(self.convert, operation.spelled_out(args)))
+            output = operation.enter(converted)
+            originals = {}
+            for at in written:
+                for original, new in zip(tensors_in(args[at]), tensors_in(converted[at]), strict=True):
+                    originals[id(new)] = original
+                    if new is not original:
+                        (
+                            original if original.shape == new.shape else original.resize_(new.shape)
+                        ).detach().copy_(new)
+            return map_tensors(
+                lambda each: originals[id(each)] if id(each) in originals else self.back(each, home), output
+            )
 
-        return lambda args: map_tensors(back, operation.enter(operation.make(map_tensors(self._moved, args))))
+        return run
 
 
-class _OnCpu(_InFloat32):
+class Widened(Converted):
+    def __init__(self, types: dict[torch.dtype, torch.dtype]) -> None:
+        self._types = types
+
+    def objections(self, operation: Any, args: Any) -> Iterator[str]:
+        if operation.lead(args).dtype not in self._types:
+            yield "the call's dtype is not narrower"
+
+    def convert(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.to(self._types.get(value.dtype, value.dtype))
+        return self._types.get(value, value) if isinstance(value, torch.dtype) else value
+
+    def back(self, tensor: Tensor, lead: tuple[torch.device, torch.dtype]) -> Tensor:
+        device, narrow = lead
+        if narrow in self._types and tensor.dtype in self._types.values():
+            real = narrow.to_real()
+            tensor = tensor.to(real.to_complex() if tensor.is_complex() else real)
+        return tensor.to(device)
+
+
+class _OnCpu(Widened):
     def objections(self, operation: Any, args: Any) -> Iterator[str]:
         return iter(())
 
-    def _moved(self, tensor: Tensor) -> Tensor:
-        return widened(tensor.cpu())
+    def convert(self, value: Any) -> Any:
+        if isinstance(value, torch.device):
+            return torch.device("cpu")
+        return super().convert(value.cpu() if isinstance(value, Tensor) else value)
 
 
 TORCHS_OWN = _TorchsOwn()
-ELSEWHERE: dict[str, Route] = {"float32": _InFloat32(), "cpu": _OnCpu()}
+ELSEWHERE: dict[str, Route] = {"float32": Widened(_WIDER), "cpu": _OnCpu(_WIDER)}
 """The last resorts."""

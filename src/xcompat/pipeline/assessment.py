@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from xcompat.detection import detect
@@ -122,7 +122,7 @@ def resolve(
     plan = plan_of(report, policy, without, bool(kept))
     if first.serves_an_app and report.serves_an_app and not (kept and "torch" in sys.modules):
         request.remember(plan, inputs)
-    return Assessment(report, policy), plan
+    return Assessment(replace(report, check_findings=stored.findings(request.stack)), policy), plan
 
 
 def describe_machine() -> Environment:

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 
     from xcompat.calls import Watch
     from xcompat.pipeline.on_demand import LateProbe
-    from xcompat.policy.model import Policy, Standing
+    from xcompat.policy.model import Decision, Policy, Standing
     from xcompat.probing.results import Report
     from xcompat.progress import Callback
+    from xcompat.routing.install import Installation
     from xcompat.routing.on_demand import Need
     from xcompat.store.plans import Plan
 
@@ -40,6 +41,7 @@ class Configuration:
         """Whether torch is imported and has the routes."""
         self._undo_steps: list[Callable[[], None]] = []
         self._is_silent = False
+        self._installation: Installation | None = None
         self._callback: Callback | None = None
 
     @functools.cached_property
@@ -78,6 +80,37 @@ class Configuration:
             if line not in before["changes"]:
                 (log if self._is_silent else say)(line, WARNING)
         return self.policy
+
+    def adopt(self, learned: tuple[Decision, ...]) -> None:
+        """Put routes in force that were learned a moment ago."""
+        from dataclasses import replace
+
+        from xcompat.pipeline.assessment import plan_of
+
+        if self._installation is not None:
+            subjects = {(each.device, each.op, each.dtype, each.source) for each in learned}
+            kept = (
+                each
+                for each in self.policy.decisions
+                if (each.device, each.op, each.dtype, each.source) not in subjects
+            )
+            self.policy = replace(self.policy, decisions=(*learned, *kept))
+            self._plan = plan_of(
+                self.report, self.policy, self._plan["without"], self._plan["needs_early_start"]
+            )
+            self._installation.adopt(self.policy)
+
+    def _install(self, watch: Watch | None) -> None:
+        from xcompat.routing.install import Installation
+
+        self._uninstall()
+        self._installation = Installation(self.policy, watch, examine=self._examine)
+        self.installed = True
+
+    def _uninstall(self) -> None:
+        if self._installation is not None:
+            self._installation.undo()
+        self._installation, self.installed = None, False
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -118,7 +151,6 @@ class Configuration:
         with _lock:
             while self._undo_steps:
                 self._undo_steps.pop()()
-            self.installed = False
             _active[:] = [each for each in _active if each[0] is not self]
 
     def _apply(self, watch: Watch | None, strict: bool) -> None:
@@ -131,10 +163,8 @@ class Configuration:
 
         def install() -> None:
             with _forgiving(strict, "xcompat could not install its routes"):
-                from xcompat.routing.install import Installation
-
-                self._undo_steps.append(Installation(self.policy, watch, examine=self._examine).undo)
-                self.installed = True
+                self._install(watch)
+                self._undo_steps.append(self._uninstall)
 
         def protect(package: str) -> None:
             with _forgiving(strict, f"xcompat could not watch over {package}"):
@@ -165,6 +195,25 @@ def in_force() -> Configuration:
     for made, _, _ in _active[:]:
         return made
     return _idle("switched off by XCOMPAT_DISABLE." if is_disabled() else "could not start: see the console.")
+
+
+@contextlib.contextmanager
+def watched_by(watch: Watch) -> Iterator[None]:
+    """For a while, the configuration in force has another watch. So has any that replaces it meanwhile."""
+
+    def put_in(new: Watch | None) -> Watch | None:
+        with _lock:
+            for made, asked, old in _active[:]:
+                _active[0] = made, asked, new
+                made._install(new)
+                return old
+        return None
+
+    usual = put_in(watch)
+    try:
+        yield
+    finally:
+        put_in(usual)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xcompat.detection.model import Device
-from xcompat.ops import QUIRKS
+from xcompat.ops import QUIRKS, is_dispatcher_name
 from xcompat.ops.family import Quirk
 from xcompat.policy.quirks import concerns, deserves_a_look
 from xcompat.probing.results import Report, Result, Witness
@@ -41,7 +41,7 @@ def _witness(worker: TorchWorker, device: Device, quirk: Quirk, results: Sequenc
         ("", worker.run(Case(call, AS_THE_APP, route, runs=1), worker.timeout * 4))
         for call in calls
         for route in quirk.routes
-        if (call.op, route) in working
+        if (call.op, route) in working or is_dispatcher_name(call.op)
     )
     result, _ = summarize("", "", "", "", replies)
     return Witness(quirk.id, device.id or "cpu", result.status, result.detail)

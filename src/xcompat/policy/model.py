@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from xcompat.calls import Exempt
 from xcompat.probing.setups import Setup
 
 
@@ -20,6 +21,7 @@ class Decision:
     source: Literal["probe", "user", "learned", "tuned"] = "probe"
     only: str | None = None
     """Limits it to one `Call.signature()`, `Call.size_class()` or trait of its family."""
+    exempt: Exempt | None = None
 
 
 @dataclass(frozen=True)

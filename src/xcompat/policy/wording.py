@@ -35,8 +35,9 @@ def _remedy(decision: Decision) -> str:
         return "Large calls run in chunks."
     if decision.only and decision.source == "probe":
         return f"Those calls now use {route_words(decision.op, decision.routes[0])}."
-    subject = "That call" if decision.source == "learned" else "It"
-    return f"{subject} now uses {route_words(decision.op, decision.routes[0])}."
+    subject = "That call" if decision.only and decision.source == "learned" else "It"
+    warning = " That is much slower." * (decision.routes[0] == "cpu")
+    return f"{subject} now uses {route_words(decision.op, decision.routes[0])}.{warning}"
 
 
 def _decision_lines(policy: Policy) -> list[str]:

@@ -5,6 +5,7 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from xcompat.calls import Call
 from xcompat.detection.model import Device, Environment
 from xcompat.probing.setups import Setup
 
@@ -145,6 +146,20 @@ class OnnxRuntime:
     """Why it cannot be imported."""
 
 
+@dataclass(frozen=True)
+class CheckFinding:
+    """A call of the app's own that went wrong. It holds no values of any tensor."""
+
+    kind: Literal["wrong", "error", "crash", "hang", "overflow", "bad input"]
+    op: str
+    module: str
+    call: Call
+    message: str
+    error: float | None = None
+    """Relative to the largest right value. None for NaN, and where there was no result."""
+    mended: bool = False
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     environment: Environment
@@ -165,6 +180,7 @@ class Report:
     open: Subjects = ()
     spared: Subjects = ()
     """As in a Sweep, for `results`. Only a report that configure() made has any."""
+    check_findings: tuple[CheckFinding, ...] = ()
 
     def __repr__(self) -> str:
         """The fields would fill hundreds of screens."""

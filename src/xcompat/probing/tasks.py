@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from xcompat.calls import Call
+from xcompat.calls import Call, Exempt
 from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.model import Device, TorchView
 from xcompat.probing.results import Measure
@@ -55,6 +55,27 @@ class Case(Task[CaseReply]):
     within: str | None = None
     """The only backend that the flags allow."""
     runs: int = 2
+    from_app: bool = False
+    """It may be of any size and op, and is judged as `check` judges it."""
+    exempt: Exempt | None = None
+
+
+@dataclass(frozen=True)
+class Variants(Reply):
+    plain: Call | None = None
+    """Without gradients."""
+    ops: tuple[str, ...] = ()
+    """Its names without and with gradients."""
+    smaller: tuple[Call, ...] = ()
+    """Each about half of the one before."""
+    narrow: tuple[Call, ...] = ()
+    """For each axis of the first operand, the smallest call that keeps its length."""
+
+
+@dataclass(frozen=True)
+class Vary(Task[Variants]):
+    module = "xcompat.probing.worker.variants"
+    call: Call
 
 
 @dataclass(frozen=True)

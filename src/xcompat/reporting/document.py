@@ -11,6 +11,7 @@ from xcompat.policy import wording
 from xcompat.policy.onnx import attempt_words
 from xcompat.probing.results import FAULTS, Report, Result
 from xcompat.records import to_json
+from xcompat.reporting import checked_calls
 from xcompat.reporting.blocks import Block, Code, Folded, Heading, Items, Table, Words, plain_table, section
 from xcompat.reporting.matrix import LEGEND, matrices, onnx_line, status_words, verdict
 from xcompat.reporting.reproducers import Reproducer, reproducers
@@ -18,6 +19,10 @@ from xcompat.reporting.stack import stack_facts
 from xcompat.text import listing, shorten
 
 _STDERR_LINES, _STDERR_WIDTH = 12, 400
+_HOW_TO_RUN = Words(
+    "To reproduce it without xcompat, save this as `fault.py` and run it with the app's Python, "
+    "with `XCOMPAT_DISABLE=1` set if xcompat is installed in the app."
+)
 
 
 def _said(*texts: str) -> Code:
@@ -39,10 +44,7 @@ def _fault(reproducer: Reproducer) -> Iterator[Block]:
     inferred = " The probe inferred this from the descriptor." * result.inferred
     yield Words(f"Affects {wording.op_names(reproducer.ops)} in {listing(reproducer.dtypes)}.{inferred}")
     yield _said(result.detail, result.stderr)
-    yield Words(
-        "To reproduce it without xcompat, save this as `fault.py` and run it with the app's Python, "
-        "with `XCOMPAT_DISABLE=1` set if xcompat is installed in the app."
-    )
+    yield _HOW_TO_RUN
     yield Code(reproducer.script, "python")
 
 
@@ -103,6 +105,7 @@ def document(found: Assessment) -> list[Block]:
         *section("Results", *_matrices(report)),
         *section("What xcompat does", Items(wording.changes(policy))),
         *section("Faults", Items(wording.census_lines(report.census, report.results)), *faults),
+        *section("Found in the app's own calls", *checked_calls.blocks(report.check_findings, _HOW_TO_RUN)),
         *section("onnxruntime", *_providers(report)),
         *section("Details", *_details(found)),
         Words(
@@ -114,4 +117,9 @@ def document(found: Assessment) -> list[Block]:
 
 
 def document_json(found: Assessment) -> dict[str, Any]:
-    return {**found.to_json(), "reproducers": to_json(reproducers(found.report))}
+    scripts = [checked_calls.script_for(each) for each in found.report.check_findings]
+    return {
+        **found.to_json(),
+        "reproducers": to_json(reproducers(found.report)),
+        "check_reproducers": scripts,
+    }

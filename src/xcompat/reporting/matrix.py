@@ -124,11 +124,18 @@ def verdict(report: Report, policy: Policy) -> Words:
         return Words("Your settings allow a faulty kernel, so an app may crash or go wrong.", "bad")
     if not report.settled:
         return Words("The test is incomplete.", "doubtful")
+    if any(not each.mended and each.kind not in ("overflow", "bad input") for each in report.check_findings):
+        return Words("A kernel has failed in an app, and xcompat found no way around it.", "bad")
     if any(result.status in FAULTS for result in report.results):
         return Words("Some kernels are faulty, and xcompat has a way around each.", "good")
     if any(decision.source == "learned" for decision in policy.decisions):
-        return Words("The tests pass, but a kernel has crashed an app. xcompat has a way around it.", "good")
+        return Words(
+            "The tests pass, but a kernel has failed in an app. xcompat has a way around it.", "good"
+        )
     onnx = report.onnxruntime or OnnxRuntime()
     if report.environment.findings or onnx.failure or any(each.status in FAULTS for each in onnx.attempts):
         return Words("torch passed every test, but the installation has a problem.", "doubtful")
-    return Words("Everything works.", "good")
+    return Words(
+        "Every test passed. They are small calls of the common ops: for a black or noisy image, use `xcompat check`.",
+        "good",
+    )

@@ -6,7 +6,7 @@ import re
 from typing import Any, NoReturn
 
 from xcompat.errors import UsageError
-from xcompat.ops import DTYPES, OPS
+from xcompat.ops import DTYPES, OPS, is_op
 from xcompat.pipeline.assessment import Assessment
 from xcompat.policy.decide import decide, with_advice
 from xcompat.policy.model import Decision, Policy
@@ -41,7 +41,10 @@ def _json_in(text: str) -> Any:
 
 
 def _check(subject: Result | Decision) -> None:
-    if subject.op not in OPS or subject.dtype not in DTYPES:
+    is_learned = (
+        isinstance(subject, Decision) and subject.source == "learned" and subject.dtype.isidentifier()
+    )
+    if not (is_op(subject.op) if is_learned else subject.op in OPS and subject.dtype in DTYPES):
         what = shorten(f"{subject.op} in {subject.dtype}", 60)
         raise ValueError(f"this xcompat does not know {what}, and may need an update")
     if not re.fullmatch(r"cpu|cuda:\d{1,3}", subject.device):

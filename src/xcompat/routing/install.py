@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from xcompat.calls import Watch
 from xcompat.importing import when_imported
-from xcompat.ops import FAMILIES, OPS, private
-from xcompat.ops.operation import Ban, Operation, operation_types
-from xcompat.policy.model import Policy
+from xcompat.ops import FAMILIES, OPS, is_dispatcher_name, private
+from xcompat.ops.operation import Operation, operation_type, operation_types
+from xcompat.policy.model import Decision, Policy
 from xcompat.routing.flags import Flags
 from xcompat.routing.on_demand import Examine, GrowingRules, watch_gradient
 from xcompat.routing.router import Router
@@ -20,7 +20,7 @@ Kind = type[Operation[Any]]
 
 
 class _Interception(NamedTuple):
-    bans: list[Ban]
+    decisions: list[Decision]
     """Those that it was laid out for."""
     steps: contextlib.ExitStack
 
@@ -74,6 +74,7 @@ class Installation:
                 by_package.setdefault(OPS[kind.ops[0]].package or "torch", []).append(kind)
             for package, kinds in by_package.items():
                 self._steps.callback(when_imported(package, after=functools.partial(self._take_on, kinds)))
+            self._take_on(self._newly_faulty())
             self._tag()
             on_failure.pop_all()
 
@@ -98,6 +99,15 @@ class Installation:
             or any(guard.id in self._rules.guard_ids for guard in kind.guards)
         )
 
+    def _newly_faulty(self) -> list[Kind]:
+        """Ops outside the families, against which something was learned."""
+        kinds = map(operation_type, sorted(filter(is_dispatcher_name, self._rules.decided_ops)))
+        return [kind for kind in dict.fromkeys(kinds) if kind not in self._kinds]
+
+    def adopt(self, policy: Policy) -> None:
+        self._rules.adopt(policy)
+        self._follow(policy)
+
     def _take_on(self, kinds: list[Kind]) -> None:
         self._kinds += kinds
         self._arrange(kinds)
@@ -116,6 +126,7 @@ class Installation:
                 self._flags = Flags(policy)
                 self._steps.callback(self._flags.restore)
                 self._flags.apply()
+            self._kinds += self._newly_faulty()
             self._arrange(self._kinds)
         if policy.decisions != before.decisions:
             self._tag()
@@ -125,7 +136,7 @@ class Installation:
         wanted = [kind for kind in kinds if self._thorough or self._is_needed(kind)]
         for kind in kinds:
             old = self._intercepted.get(kind)
-            if old and (kind not in wanted or old.bans != self._rules.bans(kind.ops)):
+            if old and (kind not in wanted or old.decisions != self._rules.binding(kind.ops)):
                 self._intercepted.pop(kind).steps.close()
         # All of them take hold of torch's kernels before any is overridden.
         for kind in (each for each in wanted if each not in self._operations):
@@ -133,9 +144,11 @@ class Installation:
             self._operations[kind] = [kind(function, self._device_type) for function in functions]
         for kind in (each for each in wanted if each not in self._intercepted):
             steps = contextlib.ExitStack()
-            self._intercepted[kind] = _Interception(self._rules.bans(kind.ops), steps)
+            self._intercepted[kind] = _Interception(self._rules.binding(kind.ops), steps)
             for operation in self._operations[kind]:
-                if operation.keeps_original or (self._is_needed(kind) and not private.CAN_WRAP_KERNELS):
+                if operation.keeps_original or (
+                    self._is_needed(kind) and kind.ops[0] in OPS and not private.CAN_WRAP_KERNELS
+                ):
                     router = Router(operation, self._rules, self._flags, self._watch)
                     try:
                         steps.push(_attached(router, self._fast and private.suits_fast_paths()))

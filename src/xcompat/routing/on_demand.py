@@ -68,10 +68,10 @@ class GrowingRules(Rules):
         """By process, since a fork may begin while another thread holds its parent's."""
         self._asked: dict[tuple[Subject, bool], float] = {}
         self._ever_spared: set[Subject] = set()
-        self._adopt(policy)
+        self.adopt(policy)
         self._open = self._listed[0]
 
-    def _adopt(self, policy: Policy) -> None:
+    def adopt(self, policy: Policy) -> None:
         vars(self).update(vars(Rules(policy)))  # In one step, since other threads go on reading.
         self._listed = [_subjects(each if self._examine else {}) for each in (policy.open, policy.spared)]
         self._ever_spared |= self._listed[1]
@@ -88,7 +88,7 @@ class GrowingRules(Rules):
             if not due or self._examine is None:
                 return
             try:
-                self._adopt(policy := self._examine(Need(due, substitutes, _has_room(due[0][0]))))
+                self.adopt(policy := self._examine(Need(due, substitutes, _has_room(due[0][0]))))
                 self._on_change(policy)
             except Exception as error:  # The app's call must go on.
                 warn(f"xcompat could not take in the verdict on {due[0][1]}. Please report this: {error!r}")

@@ -28,7 +28,7 @@ class Setback(NamedTuple):
 
 
 def may_retry(error: RuntimeError, device: torch.device) -> bool:
-    if failures.classify(str(error)) not in ("memory", "refusal"):
+    if failures.classify(str(error)) not in ("memory", "missing", "refusal"):
         return False
     if device.type != "cuda":
         return True
@@ -41,20 +41,19 @@ def may_retry(error: RuntimeError, device: torch.device) -> bool:
     return True
 
 
-def _lacks_memory(error: RuntimeError, args: Any) -> bool:
-    device = args[0].device
+def _lacks_memory(error: RuntimeError, args: Any, device: torch.device) -> bool:
     if device.type != "cuda":
         return failures.classify(str(error)) == "memory"
     operands = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(args))
     return isinstance(error, torch.cuda.OutOfMemoryError) or card_is_full(device, 4 * operands)
 
 
-def _tried(action: Callable[[], Any], args: Any) -> Any:
-    device = args[0].device
-    raise_pending_error(args[0])  # An earlier op's failure must not pass for this one's, and be retried away.
+def _tried(action: Callable[[], Any], lead: torch.Tensor, args: Any) -> Any:
+    device = lead.device
+    raise_pending_error(lead)  # An earlier op's failure must not pass for this one's, and be retried away.
     try:
         result = action()
-        raise_pending_error(args[0])
+        raise_pending_error(lead)
         return result
     except RuntimeError as error:
         if not may_retry(error, device):
@@ -63,7 +62,7 @@ def _tried(action: Callable[[], Any], args: Any) -> Any:
         failure = error
     if device.type == "cuda":
         torch.cuda.empty_cache()
-    return Setback(failure, _lacks_memory(failure, args))
+    return Setback(failure, _lacks_memory(failure, args, device))
 
 
 def attempt(operation: Operation[Any], route: str, args: Any, taken: str, is_stock: bool) -> Any:
@@ -74,19 +73,19 @@ def attempt(operation: Operation[Any], route: str, args: Any, taken: str, is_sto
             operation.without_autocast, lambda cast: operation.run(route, cast, taken, budget), args
         )
 
+    lead = operation.lead(args)
     whole = partial(operation.stock, args) if is_stock else within(None)
     try:
-        outcome = _tried(whole, args)
+        outcome = _tried(whole, lead, args)
     except BUGS as error:
         if is_stock:
             raise
         return Setback(error.with_traceback(None), False)
-    if isinstance(outcome, Setback) and args[0].is_cuda:
-        outcome = _tried(whole, args)  # The cached blocks are released now.
-    splits = operation.route(route).works_in_pieces
+    if isinstance(outcome, Setback) and lead.is_cuda:
+        outcome = _tried(whole, lead, args)  # The cached blocks are released now.
     for budget in _SHRINKING_BUDGETS:
-        if isinstance(outcome, Setback) and outcome.lacks_memory and splits:
-            outcome = _tried(within(budget), args)
+        if isinstance(outcome, Setback) and outcome.lacks_memory and operation.route(route).works_in_pieces:
+            outcome = _tried(within(budget), lead, args)
     return outcome
 
 

@@ -54,6 +54,7 @@ class Router:
         self._plans: dict[Hashable, list[CallPlan]] = {}
         self._refused: dict[tuple[str, ...], set[str]] = {}
         self._warned: set[Hashable] = set()
+        operation.exempt = rules.exempt(operation.ops)
         self.bans, self.holds_flags = rules.bans(operation.ops), flags.are_held
         self.has_open_subjects = not rules.open_ops.isdisjoint(operation.ops)
 
@@ -96,7 +97,9 @@ class Router:
                 try:
                     return shortcut.run(*args, **kwargs)
                 except RuntimeError as error:
-                    if not recovery.may_retry(error, args[0].device):
+                    if not recovery.may_retry(
+                        error, self.operation.lead(self.operation.parse(args, kwargs)).device
+                    ):
                         raise
                 shortcuts.pop(key, None)
             return self.dispatch(self.operation.parse(args, kwargs), key)
@@ -114,12 +117,13 @@ class Router:
 
     def dispatch(self, args: Any, key: Hashable = None) -> Any:
         operation = self.operation
-        if args[0] is None:  # A gradient that autograd left undefined.
+        lead = operation.lead(args)
+        if lead is None:  # A gradient that autograd left undefined.
             return operation.stock(args)
-        if private.is_traced(args[0]):
+        if private.is_traced(lead):
             if (
                 private.is_exporting()
-            ):  # The program may run on another machine; here it meets the routes then.
+            ):  # The program may run elsewhere. Here it meets the routes when it runs.
                 return operation.stock(args)
         elif self._flags.hold():
             args, key = operation.with_current_flags(args), None
@@ -132,7 +136,7 @@ class Router:
                 return operation.stock(args)
         switches = operation.switches()
         thorough = self._watch is not None and self._watch.thorough
-        route = self._route_watched if thorough or not seen else self._route
+        route = self._route_inspected if thorough else self._route if seen else self._route_watched
         try:
             taken = operation.taken(args)
         except recovery.BUGS as error:  # With torch's choice unknown, only a verified route is safe.
@@ -157,7 +161,9 @@ class Router:
             for memory in (self._plans, self._shortcuts, self._refused):
                 memory.clear()
         try:
-            if not self._rules.covers(str(parts[0][0].device)) or not self._is_valid(parts[0]):
+            if not self._rules.covers(str(self.operation.lead(parts[0]).device)) or not self._is_valid(
+                parts[0]
+            ):
                 return None
             plans = [self._plan(part) for part in parts]
         except RuntimeError:  # A nested tensor has no sizes.
@@ -176,8 +182,8 @@ class Router:
         return self._despite_bugs(f"check of {self.operation.function}", check, True)
 
     def _plan(self, args: Any) -> CallPlan:
-        operation, device = self.operation, str(args[0].device)
-        op, dtype = operation.op(args), dtype_name(args[0].dtype)
+        operation, lead = self.operation, self.operation.lead(args)
+        device, op, dtype = str(lead.device), operation.op(args), dtype_name(lead.dtype)
         symbolic = not all(type(size) is int for each in tensors_in(args) for size in each.shape)
         call = (
             None
@@ -193,18 +199,40 @@ class Router:
         refused = self._refused.setdefault((device, op, dtype, call.signature() if call else ""), set())
         return CallPlan(op, rule, guards, guarded, call, refused)
 
+    def _route_inspected(self, args: Any, plan: CallPlan, taken: str) -> Routed:
+        if (
+            self._watch is None
+            or self._watch.inspect is None
+            or plan.call is None
+            or private.is_traced(self.operation.lead(args))
+        ):
+            return self._route_watched(args, plan, taken)
+        return Routed(
+            self._watch.inspect(self.operation, args, lambda: self._route_watched(args, plan, taken).result)
+        )
+
     def _route_watched(self, args: Any, plan: CallPlan, taken: str) -> Routed:
-        watch, call = self._watch, plan.call
-        if watch is None or call is None or private.is_traced(args[0]):
+        watch, call, lead = self._watch, plan.call, self.operation.lead(args)
+        if watch is None or call is None or private.is_traced(lead):
             return self._route(args, plan, taken)
+        failure: Exception | None = None
         watch.observer.begin(call, next(self._candidates(args, plan, taken), taken))
         try:
             outcome = self._route(args, plan, taken)
-            if watch.thorough and args[0].is_cuda and not torch.cuda.is_current_stream_capturing():
-                torch.cuda.synchronize(args[0].device)
+            if watch.thorough and lead.is_cuda and not torch.cuda.is_current_stream_capturing():
+                torch.cuda.synchronize(lead.device)
             return outcome
+        except RuntimeError as error:
+            failure = error
+            raise
         finally:
             watch.observer.end(call)
+            self._report_fault(plan, failure)
+
+    def _report_fault(self, plan: CallPlan, error: Exception | None) -> None:
+        is_fault = error is not None and failures.classify(str(error)) in ("missing", "dead")
+        if is_fault and plan.call and self._watch and self._watch.on_fault:
+            self._watch.on_fault(plan.call)
 
     def _candidates(self, args: Any, plan: CallPlan, taken: str) -> Iterator[str]:
         rule = plan.rule
@@ -216,9 +244,8 @@ class Router:
 
     def _spared(self, args: Any, plan: CallPlan, taken: str) -> Iterator[str]:
         """Our own routes, which are tested only now that torch's have all failed the call."""
-        for route in self._rules.substitutes(
-            str(args[0].device), plan.op, dtype_name(args[0].dtype), plan.rule
-        ):
+        lead = self.operation.lead(args)
+        for route in self._rules.substitutes(str(lead.device), plan.op, dtype_name(lead.dtype), plan.rule):
             if route not in plan.refused and not self.operation.objections(route, args, taken):
                 yield route
 
@@ -251,7 +278,7 @@ class Router:
                 return Routed(outcome, is_stock, None if setbacks else route)
             setbacks[route] = outcome
         if setbacks:
-            raise recovery.final_error(list(setbacks.values()), args[0].device)
+            raise recovery.final_error(list(setbacks.values()), operation.lead(args).device)
         return Routed(operation.stock(args))
 
     def _rewritten(self, plan: CallPlan, applied: frozenset[str], args: Any) -> Any:
@@ -266,6 +293,8 @@ class Router:
             if setback.lacks_memory:  # A full card says nothing about the kernel.
                 continue
             plan.refused.add(route)
+            if (plan.op, route) not in self._warned:
+                self._report_fault(plan, setback.error)
             call = plan.call.describe() if plan.call else plan.op
             self._warn_once(
                 (plan.op, route),

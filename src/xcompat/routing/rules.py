@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from xcompat.calls import Call
+from xcompat.calls import Call, Exempt
 from xcompat.ops import DTYPES, family_of
 from xcompat.ops.operation import Ban
 from xcompat.policy.model import Decision, Policy
@@ -38,24 +38,38 @@ class Rules:
     def covers(self, device: str) -> bool:
         return device in self._verified
 
-    def bans(self, ops: Collection[str]) -> list[Ban]:
+    def binding(self, ops: Collection[str]) -> list[Decision]:
         """The decisions on these ops that no call may slip past; a tuned one is only about speed."""
         decisions = (each for listed in self._decisions.values() for each in listed)
-        binding = (each for each in decisions if each.op in ops and each.source != "tuned" and each.routes)
-        return [Ban(each.device, each.op, each.dtype, each.avoid, each.only is not None) for each in binding]
+        return [each for each in decisions if each.op in ops and each.source != "tuned" and each.routes]
+
+    def bans(self, ops: Collection[str]) -> list[Ban]:
+        return [
+            Ban(each.device, each.op, each.dtype, each.avoid, bool(each.only or each.exempt))
+            for each in self.binding(ops)
+        ]
+
+    def exempt(self, ops: Collection[str]) -> Exempt | None:
+        """The narrowest of those that were learned for these ops."""
+        found = (each.exempt for each in self.binding(ops))
+        return min(filter(None, found), key=lambda each: each.elements, default=None)
 
     def guarded_routes(self, device: str, guard: str) -> tuple[str, ...]:
         return self._guards.get((device, guard), ())
 
     def rule(self, device: str, op: str, dtype: str, call: Call | None) -> Rule:
-        dtype = probed_dtype(dtype)
-        decisions = self._decisions.get((device, op, dtype), [])
+        probed = probed_dtype(dtype)
+        decisions = self._decisions.get((device, op, probed), [])
+        if probed != dtype:  # What was learned holds for its own dtype alone, and may lean on another.
+            inherited = (each for each in decisions if each.source != "learned")
+            decisions = [*self._decisions.get((device, op, dtype), []), *inherited]
+        decisions = [each for each in decisions if not (each.exempt and call and each.exempt.covers(call))]
         if any(decision.only for decision in decisions):
             names = (None,) if call is None else (None, call.signature(), call.size_class())
             decisions = [
                 decision for decision in decisions if decision.only in names or _has_trait(call, decision)
             ]
-        return _combined(decisions, self._verified.get(device, {}).get(f"{op} {dtype}", ()))
+        return _combined(decisions, self._verified.get(device, {}).get(f"{op} {probed}", ()))
 
 
 def probed_dtype(dtype: str) -> str:

@@ -1,18 +1,21 @@
 """Learned and tuned decisions on disk. Each belongs to one stack and lapses with it."""
 
 import contextlib
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xcompat.calls import Call
 from xcompat.errors import XcompatError
-from xcompat.ops import OPS
+from xcompat.ops import OPS, is_op
 from xcompat.policy.model import Decision
+from xcompat.probing.results import CheckFinding
 from xcompat.records import SCHEMA, from_json, to_json
 from xcompat.store import cache
 
-_LEARNED, _TUNED = "learned", "tuned"
+_LEARNED, _TUNED, _FINDINGS = "learned", "tuned", "findings"
+_KEPT_FINDINGS = 32
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class LearnedRule:
     stack: str
     call: Call
     decision: Decision
+    others: tuple[Decision, ...] = ()
+    """For other dtypes that failed alike, and for the same call with gradients."""
 
 
 def _store(folder: str, name: str, body: dict[str, object]) -> None:
@@ -47,7 +52,7 @@ def learned(stack: str = "") -> list[LearnedRule]:
     for name in dict.fromkeys(file.name for file in cache.files(_LEARNED, stack)):
         with contextlib.suppress(ValueError):
             rules.append(from_json(LearnedRule, _load(_LEARNED, name, "rule")))
-    return [rule for rule in rules if rule.decision.op in OPS]
+    return [rule for rule in rules if is_op(rule.decision.op)]
 
 
 def add_learned(rule: LearnedRule) -> None:
@@ -56,6 +61,23 @@ def add_learned(rule: LearnedRule) -> None:
 
 def remove_learned(rule: LearnedRule) -> None:
     _remove(_LEARNED, f"{rule.stack}-{rule.id}.json")
+
+
+def findings(stack: str) -> tuple[CheckFinding, ...]:
+    """What `check` found on this stack."""
+    found = []
+    for name in dict.fromkeys(file.name for file in cache.files(_FINDINGS, stack)):
+        with contextlib.suppress(ValueError):
+            found.append(from_json(CheckFinding, _load(_FINDINGS, name, "finding")))
+    return tuple(found)
+
+
+def add_finding(stack: str, finding: CheckFinding) -> None:
+    """It takes the place of an earlier one of its kind in the same op."""
+    name = hashlib.sha256(repr((finding.kind, finding.op)).encode()).hexdigest()[:8]
+    cache.store(
+        _FINDINGS, f"{stack}-{name}.json", {"schema": SCHEMA, "finding": to_json(finding)}, _KEPT_FINDINGS
+    )
 
 
 def tuned(stack: str) -> tuple[Decision, ...]:
@@ -80,4 +102,7 @@ def forget_tuned() -> int:
 
 
 def decisions_for(stack: str, with_tuned: bool = True) -> tuple[Decision, ...]:
-    return (*(rule.decision for rule in learned(stack)), *(tuned(stack) if with_tuned else ()))
+    return (
+        *(each for rule in learned(stack) for each in (rule.decision, *rule.others)),
+        *(tuned(stack) if with_tuned else ()),
+    )

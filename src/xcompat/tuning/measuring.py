@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xcompat.calls import Call
 from xcompat.detection.model import Device
@@ -47,6 +47,8 @@ class Row:
     after: Cost
     sizes: str = ""
     """Of the call that was timed."""
+    disagreeing: tuple[str, ...] = ()
+    """The routes whose values are not those of the route in use. One of the two is wrong."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def _race(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Seq
         return None
     before, after = reply.current, winner(timings, reply.current, demand.novelty)
     old, new = (_cost(route, timings[route], demand.novelty) for route in (before, after))
-    return Row(call.device, call.op, call.dtype, call.size_class(), old, new, call.sizes())
+    disagreeing = tuple(route for route, timing in timings.items() if not timing.agrees)
+    return Row(call.device, call.op, call.dtype, call.size_class(), old, new, call.sizes(), disagreeing)
 
 
 def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: Sequence[str]) -> Row | None:
@@ -80,7 +83,8 @@ def _measure(worker: TorchWorker, demand: Demand, routes: Sequence[str], avoid: 
     row = _race(worker, demand, routes, avoid)
     if row is None or row.after.route == row.before.route:
         return row
-    return _race(worker, demand, (row.before.route, row.after.route), avoid)
+    second = _race(worker, demand, (row.before.route, row.after.route), avoid)
+    return second and replace(second, disagreeing=row.disagreeing)
 
 
 def _compiled_routes(

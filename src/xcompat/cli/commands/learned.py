@@ -15,7 +15,7 @@ def learned(
     forget_all: Annotated[bool, typer.Option("--forget-all", help="Forget every route.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """List the routes that were learned from crashes, or forget them."""
+    """List the routes that were learned from crashes and checks, or forget them."""
     from xcompat.learning import replay
     from xcompat.ops import route_words
 
@@ -35,4 +35,4 @@ def learned(
             print(printable(f"          Uses {remedy}, because {rule.decision.reason}."))
         print("Each applies only with the torch, driver and libraries that it was learned on.")
     else:
-        print("No route has been learned from a crash.")
+        print("No route has been learned from a crash or a check.")

@@ -1,10 +1,13 @@
 """`xcompat run`."""
 
-from typing import Annotated, Optional
+from typing import TYPE_CHECKING, Annotated, Optional
 
 import typer
 
 from xcompat.text import say
+
+if TYPE_CHECKING:
+    from xcompat.launchers.running import AppExit
 
 AppCommand = Annotated[Optional[list[str]], typer.Argument(metavar="-- COMMAND...", hidden=True)]
 
@@ -16,9 +19,19 @@ def run(command: AppCommand = None) -> None:
     with its arguments.
     """
     from xcompat.launchers.running import launch
+
+    conclude(launch(command or []))
+
+
+def conclude(ended: "AppExit", was_checked: bool = False) -> None:
+    """Say what came of the app, and exit as it did."""
+    from xcompat.checking.outcome import merged
     from xcompat.process.signals import exit_as
 
-    ended = launch(command or [])
+    checked = merged(ended.mail.values())
+    if checked.calls or (was_checked and not ended.next_step):
+        for line in (*(each.message for each in checked.findings), checked.summary()):
+            say(line)
     if ended.failure and not ended.understood:
         from xcompat.cli.console import console
         from xcompat.cli.diagnoses import print_diagnoses

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -14,7 +14,10 @@ from xcompat.ops.attention import kernels
 from xcompat.ops.attention.kernels import Attention
 from xcompat.ops.attention.routes import BYTES_PER_SCORE, SCORE_BYTES
 from xcompat.ops.operation import Operation, Values, operation_for
-from xcompat.ops.route import Route, Run
+from xcompat.ops.route import TORCHS_OWN, Route, Run
+
+if TYPE_CHECKING:
+    from xcompat.ops.axes import Axes
 
 _BACKENDS = {
     "aten::_scaled_dot_product_cudnn_attention_backward": "cudnn",
@@ -46,9 +49,6 @@ class AttentionBackward(Operation[Values]):
     routes = {"chunked": _InChunks()}
     may_refuse = True
 
-    def named(self, args: Values) -> dict[str, Any]:
-        return {parameter.name: value for parameter, value in zip(self.parameters, args, strict=True)}
-
     def attention(self, args: Values) -> Attention:
         named = self.named(args)
         query, key, value = args[1:4]
@@ -62,6 +62,22 @@ class AttentionBackward(Operation[Values]):
 
     def taken(self, args: Values) -> str:
         return _BACKENDS[self.function]
+
+    def axes(self, args: Values) -> Axes:
+        from xcompat.ops.axes import labelled
+
+        named = self.named(args)
+        by_head = dict.fromkeys(
+            ("grad_out", "grad_out_", "query", "key", "value", "attn_bias", "attn_mask", "out"), "ab.."
+        )
+        return labelled(named, by_head, "ab..")
+
+    def exact(self, args: Values) -> Any:
+        return kernels.gradients(self.attention(args), args[0], SCORE_BYTES // BYTES_PER_SCORE)
+
+    def route(self, name: str) -> Route:
+        """Its operands include a backend's own buffers, which no other dtype or device can read."""
+        return self.routes.get(name, TORCHS_OWN)
 
     def describe(self, args: Values) -> Call:
         """As the attention call that led here, which is what another process can make again."""

@@ -13,7 +13,7 @@ from xcompat.ops.attention.kernels import (
     starts_misaligned,
 )
 from xcompat.ops.attention.realign import fresh_copy
-from xcompat.ops.operation import GRID_LIMIT, Guard, needs_grad
+from xcompat.ops.operation import GRID_LIMIT, INDEX_LIMIT, Guard, needs_grad, spans
 
 
 def _realign_operands(call: Attention, run: RunAttention) -> Tensor:
@@ -82,6 +82,34 @@ def _in_launchable_batches(call: Attention, run: RunAttention) -> Tensor:
     return kernels.in_batches(call, -4, limit, lambda part: kernels.in_batches(part, -3, limit, run))
 
 
+def _reach(mask: Tensor) -> int:
+    """torch makes a whole additive mask of a boolean one."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(mask.shape, mask.stride(), strict=True))
+    return mask.numel() if mask.dtype == torch.bool else span
+
+
+def _has_huge_mask(call: Attention) -> bool:
+    mask = call.mask
+    return (
+        mask is not None
+        and mask.dim() > 1
+        and mask.shape[-2] > 1
+        and not call.causal
+        and _reach(mask) > INDEX_LIMIT
+    )
+
+
+def _in_rows(call: Attention, run: RunAttention) -> Tensor:
+    assert call.mask is not None
+    rows = call.mask.shape[-2]
+    pieces = spans(rows, max(rows * (INDEX_LIMIT // 4) // call.mask.numel(), 1))
+    outputs = [
+        run(call._replace(query=call.query.narrow(-2, *span), mask=call.mask.narrow(-2, *span).contiguous()))
+        for span in pieces
+    ]
+    return torch.cat(outputs, -2)
+
+
 def _pads_keys_in_backward(call: Attention) -> bool:
     return call.key.shape[-2] % 128 == 64 and needs_grad(call)
 
@@ -121,6 +149,7 @@ GUARDS = (
     ),
     Guard("attention-scale", lambda call: call.scale is not None and call.scale <= 0, _with_positive_scale),
     Guard("attention-grid-limit", _passes_grid_limit, _in_launchable_batches),
+    Guard("attention-mask-limit", _has_huge_mask, _in_rows),
     Guard("attention-strided-value", _has_strided_value, _with_contiguous_keys),
     Guard("attention-broadcast-keys", _broadcasts_keys, _with_contiguous_keys),
     Guard("attention-learned-mask", _learns_only_the_mask, _with_learned_query),

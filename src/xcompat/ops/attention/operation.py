@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 
-from xcompat.ops import private
+from xcompat.ops import part_of, private
 from xcompat.ops.attention import kernels
 from xcompat.ops.attention.backward import AttentionBackward
 from xcompat.ops.attention.fast_path import AttentionFastPath
@@ -21,6 +21,9 @@ from xcompat.ops.operation import Operation, Router, needs_grad
 
 _LONGEST_TRITON_HEAD = 512
 """In bytes."""
+
+if TYPE_CHECKING:
+    from xcompat.ops.axes import Axes
 
 
 class AttentionOperation(Operation[Attention]):
@@ -101,6 +104,20 @@ class AttentionOperation(Operation[Attention]):
         is_long = args.value.shape[-1] * args.value.element_size() > _LONGEST_TRITON_HEAD
         ours = ("chunked", "triton") if is_long else ("triton", "chunked")
         return [*(route for route in ours if route in routes), *routes]
+
+    def axes(self, args: Attention) -> Axes:
+        from xcompat.ops.axes import labelled, letters
+
+        heads = letters(len(args.scores_shape) - 2)
+        rows = heads + ("." if args.causal else "y")  # A causal mask counts from the first row.
+        shared = dict.fromkeys(("key", "value"), f"{heads}..")
+        return labelled(
+            self.named(args), {"query": f"{rows}.", "attn_mask": f"{rows}.", **shared}, f"{rows}."
+        )
+
+    def exact(self, args: Attention) -> Any:
+        """The CPU's kernel shares some of a GPU's quirks."""
+        return part_of("attention", "reference")[self.function](args)
 
     def layout(self, like: Attention, taken: str) -> Callable[[Tensor], Tensor]:
         return functools.partial(_laid_out, order=kernels.result_order(taken, like.query))

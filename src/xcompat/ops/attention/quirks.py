@@ -33,6 +33,15 @@ def _padded_keys() -> list[Call]:
     ]
 
 
+def _huge_mask() -> list[Call]:
+    """33 rows repeat, so that an index that wraps around finds another."""
+    call = attention_call(
+        HALF, (1, 1, 4096, 64), mask=TensorSpec((1, 1, 33, 4096), HALF, fill="sparse", scale=4)
+    )
+    call = changed(with_operands(call, strides=None), "query", shape=(1, 1, 33, 64))
+    return [repeated(call, 1 << 15, query=2, attn_mask=2)]
+
+
 QUIRKS = (
     Quirk(
         "attention-empty", "an empty attention call returns nothing or kills the process",
@@ -56,6 +65,11 @@ QUIRKS = (
         repeated(attention_call(dtype, shape), 1 << 13, query=axis, key=axis, value=axis)
         for dtype, shape, axis in (("float32", (1, 8, 2, 16), 1), (HALF, (8, 1, 2, 16), 0))
     ],
+    ),
+    Quirk(
+        "attention-mask-limit", "attention is wrong in the last rows of a mask of billions of elements",
+        GPUS, ("cudnn", "efficient"), f"{TORCH_ISSUE}162588; {SEEN_ON_H100}",
+        _huge_mask, last_seen="2.14", unsafe=True,
     ),
     Quirk(
         "attention-strided-value", "attention is wrong when only the value is not contiguous",

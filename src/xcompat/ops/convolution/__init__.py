@@ -121,6 +121,7 @@ FAMILY = Family(
     cases.cases,
     _reproducer,
     QUIRKS,
+    entries={"aten::_convolution": "aten::convolution"},
     rank=1,
     large_reference_on_device=True,
     cpu_judges_gpu=True,

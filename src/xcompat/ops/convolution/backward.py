@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
 
@@ -22,6 +22,9 @@ from xcompat.ops.convolution.routes import (
 from xcompat.ops.convolution.tiles import weight_gradient_in_tiles
 from xcompat.ops.operation import HALF_TYPES, Guard, Operation, operation_for
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Route, Run
+
+if TYPE_CHECKING:
+    from xcompat.ops.axes import Axes
 
 _SAMPLES_SUMMED_SAFELY = 128
 
@@ -140,6 +143,22 @@ class ConvolutionBackward(Operation[Gradients]):
 
     def taken(self, args: Gradients) -> str:
         return self.forward.taken(args.conv)
+
+    def axes(self, args: Gradients) -> Axes | None:
+        """The bias's gradient is whole in each part of the channels, so a split must not sum it."""
+        from xcompat.ops.axes import labelled
+
+        plane = "." * args.conv.dims
+        image, weight = (
+            f"{'.' if args.wanted[1] else 'a'}b{plane}",
+            ("b." if args.transposed else ".b") + plane,
+        )
+        labels = {"grad_output": f"{image[0]}.{plane}", "input": image, "weight": weight}
+        return (
+            None
+            if args.groups > 1 or (args.wanted[2] and self.exempt)
+            else labelled(self.named(args), labels, image, weight, "")
+        )
 
     def layout(self, like: Gradients, taken: str) -> Callable[[Any], Any]:
         order = memory_format_of(like.conv)

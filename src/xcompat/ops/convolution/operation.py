@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -24,9 +24,14 @@ from xcompat.ops.convolution.routes import (
     sample_passes_index_limit,
     tiles_within_index_limit,
 )
-from xcompat.ops.convolution.tiles import in_tiles
+from xcompat.ops.convolution.tiles import cut, in_tiles, piece_for
 from xcompat.ops.operation import Guard, Operation, Router
 
+if TYPE_CHECKING:
+    from xcompat.ops.axes import Axes
+    from xcompat.ops.comparison import Pick
+
+_POSITIONS_CHECKED = 256
 _COLUMNS_PER_REWRITE, _COLUMNS_PER_WEIGHT = 16 << 20, 4
 """An H100 unfolds this many elements in the time that a rewrite takes to start, and to flip one weight."""
 _FEWEST_TRITON_CHANNELS = 8
@@ -126,6 +131,41 @@ class Convolution(Operation[Conv]):
         break_even = _COLUMNS_PER_REWRITE + _COLUMNS_PER_WEIGHT * args.weight.numel()
         is_small = scratch <= break_even * args.input.element_size()
         return _put_before(routes, "native", "transposed_conv") if is_small else routes
+
+    def axes(self, args: Conv) -> Axes:
+        from xcompat.ops.axes import labelled
+
+        plane, filters = "." * args.dims, ".b" if args.transposed else "b."
+        grouped = {"input": f"ab{plane}", "weight": f"b.{plane}", "groups": "b"}
+        labels = grouped if args.groups > 1 else {"input": f"a.{plane}", "weight": filters + plane}
+        return labelled(self.named(args), {**labels, "bias": "b"}, f"ab{plane}")
+
+    def slices(
+        self, args: Conv, outputs: list[Any], spot: tuple[int, ...] | None
+    ) -> Iterator[tuple[Conv, Pick]]:
+        """One sample can be far too large, so the slices are taken from tiles."""
+        batch, _, *sizes = outputs[0].shape
+        extents = [min(size, round(_POSITIONS_CHECKED ** (1 / args.dims))) for size in sizes]
+        for number in range(3 if spot is None else 1):
+            places = spot[2:] if spot else [(size - 1) * number // 2 for size in sizes]
+            box = zip(places, extents, sizes, strict=True)
+            tile = (
+                (spot[0] if spot else (batch - 1) * number // 2, 1),
+                *((min(place, size - extent), extent) for place, extent, size in box),
+            )
+            piece, found = piece_for(args, tile)
+            if any(
+                start or size != whole
+                for (start, size), whole in zip(found[1:], piece.output_shape[2:], strict=True)
+            ):
+                piece, tile = (
+                    args._replace(input=args.input.narrow(0, *tile[0])),
+                    (tile[0], *((0, size) for size in sizes)),
+                )
+            part = cut(outputs[0], tile)
+            inner = list(super().slices(piece, [part], spot and (0, spot[1], *[0] * args.dims)))
+            smaller, pick = inner[number] if inner else (piece, lambda _, whole: whole)
+            yield smaller, lambda index, _, pick=pick, part=part: pick(index, part)  # type: ignore[misc]
 
     def layout(self, like: Conv, taken: str) -> Callable[[Tensor], Tensor]:
         return functools.partial(laid_out, memory_format=memory_format_of(like))

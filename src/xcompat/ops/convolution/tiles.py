@@ -25,12 +25,12 @@ def _tiles(shape: Sequence[int], pieces: int) -> Iterator[Tile]:
     return itertools.product(*cuts)
 
 
-def _cut(tensor: Tensor, tile: Tile) -> Tensor:
+def cut(tensor: Tensor, tile: Tile) -> Tensor:
     starts, sizes = zip(*tile[1:], strict=True)
     return window(tensor.narrow(0, *tile[0]), starts, sizes)
 
 
-def _piece(conv: Conv, tile: Tile) -> tuple[Conv, Tile]:
+def piece_for(conv: Conv, tile: Tile) -> tuple[Conv, Tile]:
     """The convolution whose output holds `tile`, and where in that output it lies."""
     read, found = [tile[0]], [(0, tile[0][1])]
     padding, extra = list(conv.padding), list(conv.output_padding)
@@ -49,7 +49,7 @@ def _piece(conv: Conv, tile: Tile) -> tuple[Conv, Tile]:
         else:
             read.append((start * step - pad, (size - 1) * step + reach))
             found.append((0, size))
-    piece = conv._replace(input=_cut(conv.input, tuple(read)), padding=padding, output_padding=extra)
+    piece = conv._replace(input=cut(conv.input, tuple(read)), padding=padding, output_padding=extra)
     return piece, tuple(found)
 
 
@@ -66,8 +66,8 @@ def in_tiles(
         else conv.input.new_empty(batch, *sizes, channels).movedim(-1, 1)
     )
     for tile in _tiles(output.shape, pieces):
-        piece, found = _piece(conv, tile)
-        _cut(output, tile).copy_(_cut(run(piece), found))
+        piece, found = piece_for(conv, tile)
+        cut(output, tile).copy_(cut(run(piece), found))
     return output
 
 
@@ -75,7 +75,7 @@ def weight_gradient_in_tiles(conv: Conv, gradient: Tensor, pieces: int) -> Tenso
     if conv.transposed:  # Its weight has the gradient of the forward convolution that it mirrors.
         conv, gradient = conv._replace(input=gradient, transposed=False), conv.input
     parts = (
-        weight_gradient_as_matmul(_piece(conv, tile)[0], _cut(gradient, tile))
+        weight_gradient_as_matmul(piece_for(conv, tile)[0], cut(gradient, tile))
         for tile in _tiles(gradient.shape, max(pieces, 1))
     )
     total = next(parts)

@@ -1,7 +1,8 @@
 """Matrix products. With a bias torch uses another library (cuBLASLt, hipBLASLt) than for a plain one."""
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.family import AS_PRODUCTS, DTYPES, LAST_RESORTS, Family, Op, RouteSpec
+from xcompat.ops.cases import repeated
+from xcompat.ops.family import AS_PRODUCTS, DTYPES, LAST_RESORTS, Family, Op, Quirk, RouteSpec
 
 _BLAS = RouteSpec("blas", "the BLAS library", builtin=True)
 
@@ -34,4 +35,16 @@ FAMILY = Family(
     ),
     _cases,
     lambda call, route: f"torch.{call.function.removeprefix('aten::')}(x, {', '.join([*call.tensors][1:])})",
+    (
+        Quirk(
+            "product-row-limit",
+            "a float32 product of over 524,288 rows is wrong",
+            ("rocm",),
+            ("blas",),
+            "https://github.com/ROCm/legacy-rocm-build/issues/6595",
+            lambda: [repeated(_cases("matmul", "float32", "")["one product"], 1 << 13, self=0)],
+            last_seen="2.14",
+            architectures="gfx1201",
+        ),
+    ),
 )

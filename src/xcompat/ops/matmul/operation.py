@@ -6,8 +6,33 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from xcompat.ops.operation import Operation, Values
-from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, Route, tensors_in
+from xcompat.ops.operation import Guard, Operation, Values, spans
+from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, Route, Run, tensors_in
+
+TALLEST = 1 << 19
+
+
+def _left(args: Values) -> int:
+    """Its place, which a term to add may precede."""
+    return sum(isinstance(each, Tensor) for each in args) - 2
+
+
+def _is_too_tall(args: Values) -> bool:
+    left = args[_left(args)]
+    return bool(left.dtype == torch.float32 and left.dim() == 2 and len(left) > TALLEST)
+
+
+def _in_rows(args: Values, run: Run) -> Tensor:
+    at, rows = _left(args), len(args[_left(args)])
+
+    def piece(span: tuple[int, int]) -> Values:
+        cut = (
+            each.narrow(0, *span) if each.dim() == 2 and len(each) == rows else each
+            for each in args[: at + 1]
+        )
+        return *cut, *args[at + 1 :]
+
+    return torch.cat([run(piece(span)) for span in spans(rows, TALLEST // 2)])
 
 
 def _product_then_sum(bias: Tensor, left: Tensor, right: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -22,6 +47,7 @@ class Matmul(Operation[Values]):
     functions: ClassVar[tuple[str, ...]] = ("aten::mm", "aten::bmm", "aten::baddbmm")
     ops: ClassVar[tuple[str, ...]] = ("matmul",)
     routes: ClassVar[Mapping[str, Route]] = {"blas": TORCHS_OWN, **ELSEWHERE}
+    guards = (Guard("product-row-limit", _is_too_tall, _in_rows),)
 
     def is_valid(self, args: Values) -> bool:
         inexact = args[0].is_floating_point() or args[0].is_complex()

@@ -84,6 +84,9 @@ class BatchNorm(Operation[Values]):
         has_statistics = args[3] is not None and args[4] is not None
         return super().is_valid(args) and _fits_channels(*args[:5]) and (args[5] or has_statistics)
 
+    def written(self, args: Values) -> list[int]:
+        return [3, 4] if args[5] else []
+
     def taken(self, args: Values) -> str:
         input, weight, bias, mean, variance, training, _, epsilon = args[:8]
         is_affine = weight is not None and bias is not None

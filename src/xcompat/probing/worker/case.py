@@ -14,6 +14,7 @@ from xcompat import failures
 from xcompat.calls import Call
 from xcompat.ops import private, routes_of
 from xcompat.ops.launches import raise_pending_error
+from xcompat.ops.route import map_tensors
 from xcompat.probing.tasks import AS_THE_APP, Case, CaseReply
 from xcompat.probing.worker.prepared_call import PreparedCall, Unavailable
 from xcompat.probing.worker.verdicts import allowance, difference, verdict_on
@@ -27,7 +28,7 @@ def _prepare(call: Call) -> PreparedCall:
     """Routes share a call's operands and reference."""
     key = repr(call), threading.get_ident()
     prepared = _kept.get(key) or PreparedCall(call)
-    size = prepared.call.repeats * max(math.prod(spec.shape) for spec in prepared.call.tensors.values())
+    size = prepared.call.repeats * max((math.prod(spec.shape) for spec in call.tensors.values()), default=0)
     if size <= _LARGEST_KEPT and len(_kept) < _MOST_KEPT:
         _kept[key] = prepared
     return prepared
@@ -92,9 +93,36 @@ def _examine(prepared: PreparedCall, task: Case) -> CaseReply:
     return replace(_judge(prepared, outputs), taken=taken, first_seconds=seconds[0], seconds=seconds[-1])
 
 
+def _examine_as_check(prepared: PreparedCall, task: Case) -> CaseReply:
+    from xcompat.ops.comparison import compare
+
+    operation, before, seconds = prepared.operation, prepared.args, []
+    operation.exempt, written = task.exempt, operation.written(before)
+    taken = operation.taken(before)
+    if prepared.objections(task.route, before, taken):
+        return CaseReply("unsupported", taken=taken)
+    for _ in range(task.runs):
+        args = operation.make(
+            [map_tensors(torch.clone, each) if at in written else each for at, each in enumerate(before)]
+        )
+        prepared.synchronize()
+        started = time.perf_counter()
+        outputs = operation.results(args, operation.run(task.route, args, taken))
+        prepared.synchronize()
+        seconds.append(time.perf_counter() - started)
+        note("reference")
+        found = compare(operation, before, outputs)
+        note("call")
+        if found.verdict == "wrong":
+            return CaseReply("wrong", f"it is off by {found.error:.2g} of its largest value", taken=taken)
+        del outputs
+    return CaseReply(taken=taken, first_seconds=seconds[0], seconds=min(seconds))
+
+
 def run(task: Case) -> CaseReply:
     try:
-        return _examine(_prepare(task.call), task)
+        is_plain = task.from_app and not any(spec.needs_grad for spec in task.call.tensors.values())
+        return (_examine_as_check if is_plain else _examine)(_prepare(task.call), task)
     except Unavailable as error:
         return CaseReply("unsupported", str(error))
     except Exception as error:

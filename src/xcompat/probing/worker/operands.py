@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.operation import Operation
+from xcompat.ops.operation import Operation, from_json_value
+from xcompat.ops.route import map_values
 
 _LARGEST_ON_CPU = 1 << 22
 """Larger tensors are drawn on the device; small ones on the CPU, so that ZLUDA compiles fewer kernels."""
@@ -19,7 +20,7 @@ def _visible(spec: TensorSpec, uniform: Tensor) -> Tensor:
     if spec.fill == "causal" and uniform.dim() >= 2:
         return torch.ones_like(uniform, dtype=torch.bool).tril()
     visible = uniform < 0.7
-    visible[..., :1] = True
+    torch.atleast_1d(visible)[..., :1] = True
     if spec.fill == "masked_rows" and visible.dim() >= 2:
         visible[..., 1::3, :] = False
     return visible
@@ -78,8 +79,16 @@ def lay_out(values: Tensor, spec: TensorSpec, device: str, repeats: int = 1) -> 
 
 def arguments(operation: Operation[Any], call: Call, tensors: dict[str, Tensor]) -> Any:
     def value(name: str, default: Any) -> Any:
-        listed = [tensor for key, tensor in tensors.items() if key.startswith(f"{name}.")]
-        return listed or tensors.get(name, call.options.get(name, default))
+        items = {
+            int(key.partition(".")[2]): tensor
+            for key, tensor in tensors.items()
+            if key.startswith(f"{name}.")
+        }
+        if items:
+            return [items.get(index) for index in range(max(items) + 1)]
+        return (
+            tensors[name] if name in tensors else map_values(from_json_value, call.options.get(name, default))
+        )
 
     values = [value(parameter.name, parameter.default) for parameter in operation.parameters]
     return operation.with_current_flags(operation.make(values))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops import FAMILY_NAMES, OPS, family_of, part_of, private
+from xcompat.ops import OPS, family_name, family_of, part_of, private
 from xcompat.ops.operation import Operation, dtype_name, operation_for
 from xcompat.probing.tasks import AS_THE_APP
 from xcompat.probing.worker import operands
@@ -46,7 +46,7 @@ def _operation(function: str, device_type: str, package: str | None) -> Operatio
 
 def right_answer(operation: Operation[Any], args: Any) -> Any:
     """`args` are in float64. A family's definitions cover the probe's cases, and torch's CPU kernels the rest."""
-    definition = part_of(FAMILY_NAMES[operation.ops[0]], "reference").get(operation.function)
+    definition = part_of(family_name(operation.ops[0]), "reference").get(operation.function)
     is_spared = family_of(operation.ops[0]).cpu_judges_gpu and args[0].device.type != operation.device_type
     if definition is not None and not is_spared:
         with contextlib.suppress(NotImplementedError):
@@ -134,7 +134,8 @@ class PreparedCall:
 
         def widened(values: Tensor, spec: TensorSpec) -> Tensor:
             dtype = torch.complex128 if values.is_complex() else torch.float64
-            wide = values.to(device, values.dtype if values.dtype == torch.bool else dtype, copy=True)
+            is_inexact = values.is_floating_point() or values.is_complex()
+            wide = values.to(device, dtype if is_inexact else values.dtype, copy=True)
             return wide.contiguous().requires_grad_(spec.needs_grad)
 
         tensors = {name: widened(values, self.call.tensors[name]) for name, values in self._values.items()}

@@ -79,6 +79,6 @@ def verdict_on(error: Exception, device: str, reply: type[AnyReply]) -> AnyReply
         is_a_librarys = kind == "memory" and not isinstance(error, torch.cuda.OutOfMemoryError)
         had_room = is_a_librarys and device != "cpu" and not card_is_full(torch.device(device))
         return reply("inconclusive", detail, had_room=had_room)
-    if device != "cpu" and kind == "refusal" and card_is_full(torch.device(device)):
+    if device != "cpu" and kind in ("refusal", "missing") and card_is_full(torch.device(device)):
         return reply("inconclusive", f"the card is nearly full: {detail}")
     return reply("unsupported" if kind == "dtype" else "error", detail)

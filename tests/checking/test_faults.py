@@ -1,0 +1,125 @@
+"""Real CPU kernels that are made faulty, in an app that knows nothing of xcompat."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import image_app
+from support.faults import Fault
+from support.launching import XCOMPAT, run
+
+TRACED = image_app.trace()
+SILU = "aten::silu"
+
+
+def right(count):
+    return "right\n" * count
+
+
+def drawn(modes):
+    """Each op of the trace, with one of the ways to fail."""
+    order = random.Random(0).sample(TRACED, len(TRACED))
+    return [(function, modes[index % len(modes)]) for index, function in enumerate(order)]
+
+
+def test_the_trace_is_rich():
+    assert len(TRACED) > 20 and any("backward" in each for each in TRACED)
+
+
+@pytest.mark.parametrize(
+    ("function", "mode"),
+    [
+        pytest.param(*each, marks=[pytest.mark.rig] * (index >= 6))
+        for index, each in enumerate(drawn(["wrong", "nan", "tail", "raise", "missing"]))
+    ],
+)
+def test_one_checked_run_mends_any_op_for_good(machine, function, mode):
+    machine.breaks(Fault(function, mode, larger_than=1000))
+    checked = machine.app("check --json", "train", 24)
+    findings = json.loads(checked.stdout)["findings"]
+    assert findings and all(each["mended"] for each in findings), checked.stderr
+    assert findings[0]["module"].startswith("Painter") or "sum" in function
+    assert "right\n" in checked.stderr
+    assert machine.app("run", "train", 16, 24, 40).stdout == right(3)
+
+
+def test_a_finding_names_the_call_and_reaches_the_report(machine, tmp_path):
+    machine.breaks(Fault(SILU, "wrong"))
+    assert machine.unprotected(24).stdout == "wrong\n"
+    checked = machine.app("check", 24)
+    assert checked.stdout == right(1)
+    named = "The operation silu of the module Painter.encoder.2 (float32 on cpu; self 2x32x24x24) gave a wrong result"
+    assert f"{named}, off by 25% of its largest value" in checked.stderr
+    assert "Found 1 problem, and mended 1." in checked.stderr
+
+    report = machine.xcompat("report").stdout
+    assert "Painter.encoder.2" in report
+    script = next(each for each in report.split("```python\n")[1:] if "silu" in each).split("```")[0]
+    assert run(sys.executable, "-c", script, env=machine.environment).returncode != 0
+    machine.breaks()
+    assert run(sys.executable, "-c", script, env=machine.environment).returncode == 0
+
+
+def test_a_fault_of_large_calls_spares_the_small_ones_and_splits_the_others(machine):
+    machine.breaks(Fault("aten::avg_pool2d", "tail", larger_than=200_000))
+    assert machine.app("check", 16, 96).stdout == right(2)
+    (decision,) = (rule["decision"] for rule in machine.rules())
+    assert "split" in decision["routes"] and 50_000 < decision["exempt"]["elements"] <= 200_000
+    assert machine.app("run", 16, 58, 72, 104).stdout == right(4)
+
+
+def test_an_abort_above_a_size_costs_two_crashes_at_any_number_of_sizes(machine):
+    machine.breaks(Fault(SILU, "abort", larger_than=100_000))
+    codes = [machine.app("run", 16, side).returncode for side in (64, 64)]
+    assert codes == [-signal.SIGABRT] * 2  # The first asks for the check, which names the call.
+    assert machine.app("run", 16, 40, 42, 48, 64, 80).stdout == right(6)
+
+
+def test_a_second_fault_leaves_no_call_spared(machine):
+    machine.breaks(Fault(SILU, "wrong", larger_than=100_000))
+    machine.app("check", 64)
+    machine.breaks(Fault(SILU, "wrong", larger_than=100_000), Fault(SILU, "wrong", shape=(2, 32, 16, 16)))
+    assert machine.app("check", 16).stdout == right(1)
+    assert [rule["decision"]["exempt"] for rule in machine.rules()] == [None]
+    assert machine.app("run", 16, 64).stdout == right(2)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
+def test_a_hang_is_named_while_it_lasts_and_learned_afterwards(machine, ending):
+    machine.breaks(Fault("aten::gelu", "hang", "float32", larger_than=10_000))
+    command = [*XCOMPAT, "check", "--", sys.executable, image_app.__file__, "24"]
+    environment = machine.environment | {"XCOMPAT_TIMEOUT": "5"}
+    with subprocess.Popen(
+        command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as app:
+        named = next(line for line in app.stderr if "has been running" in line)
+        app.send_signal(signal.SIGTERM) if ending == signal.SIGTERM else os.killpg(app.pid, ending)
+        rest = app.stderr.read()
+    assert "gelu in float32" in named and "Painter.middle" in named
+    assert "the app hung during" in rest and rest.endswith("Start the app again.\n")
+    assert machine.app("run", 24, 32).stdout == right(2)
+
+
+def test_after_a_dead_context_the_next_run_is_right(machine):
+    machine.breaks(Fault(SILU, "dead", "float32"))
+    assert "the next run is checked" in machine.app("run", 24).stderr
+    assert "Start the app again." in machine.app("run", 24).stderr
+    assert machine.app("run", 24, 32).stdout == right(2)
+
+
+def test_next_has_one_run_checked(machine):
+    machine.breaks(Fault("aten::tanh", "nan"))
+    assert machine.xcompat("check", "--next").returncode == 0
+    first, second = (machine.app("run", 24) for _ in range(2))
+    assert (first.stdout, second.stdout) == (right(1), right(1))
+    assert ("Checked" in first.stderr, "Checked" in second.stderr) == (True, False)
+
+
+@pytest.mark.parametrize("arguments", [[], ["--next", "--", "python"]])
+def test_a_wrong_request_is_refused(machine, arguments):
+    done = machine.xcompat("check", *arguments)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)

@@ -1,0 +1,141 @@
+"""Healthy kernels, in this process: what is no fault, and whose fault it is instead."""
+
+import sys
+import threading
+import types
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import opinfo
+from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
+
+import xcompat
+from xcompat.store import routes as stored
+
+pytestmark = pytest.mark.usefixtures("configured")
+
+
+def troubles(result):
+    return [each.message for each in result.findings] + [
+        each for each in result.unchecked if "failed" in each
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+@pytest.mark.parametrize(("share", "most"), [(12, 1), pytest.param(1, 3, marks=pytest.mark.rig)])
+def test_torchs_own_samples_raise_no_alarm(dtype, share, most):
+    alarms, compared = opinfo.alarms("cpu", dtype, share, most)
+    # The CPU rounds the grid's coordinates to bfloat16, and is truly off by a tenth.
+    assert [
+        each for each in alarms if not (dtype == "bfloat16" and "grid_sampler" in each)
+    ] == [] and compared > 40
+
+
+def test_awkward_but_right_code_raises_no_alarm_and_keeps_its_results():
+    class Awkward(nn.Module):
+        def forward(self, x):
+            torch.full((4096,), torch.nan).sum()  # Its memory is handed out again below.
+            unwritten = torch.empty(4096).half()
+            unwritten[:64] = x[0]
+            masked = x.masked_fill(x < 0, -torch.inf).softmax(-1)
+            ties = x.round().topk(5).values.sum() + x.round().sort().values[:, 0] + x.round().argmax(-1).ge(0)
+            noise = nn.functional.dropout(torch.randn_like(x), 0.5)
+            y = x.clone().add_(x).mul_(2)
+            y.add_(y)
+            wrapped = (TwoTensor(x, x) * 2).a
+            conjugate = (torch.complex(x, y).conj() * 2).imag
+            again = checkpoint(torch.sin, x, use_reentrant=False)
+            return masked + ties[:, None] + noise + y + wrapped + conjugate + again + unwritten[:64]
+
+    def step():
+        torch.manual_seed(0)
+        x = torch.randn(32, 64, requires_grad=True)
+        y = Awkward()(x)
+        return y, *torch.autograd.grad(y.square().sum(), x)
+
+    plain = step()
+    with xcompat.check() as result:
+        checked = step()
+    assert troubles(result) == [] and result.compared > 20
+    assert all(map(torch.equal, plain, checked))
+    assert "randn" in " ".join(result.unchecked["its result is random"]) and "is random" in result.summary()
+
+
+def test_a_compiled_region_raises_no_alarm():
+    model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.SiLU()), torch.randn(1, 3, 16, 16)
+    with xcompat.check() as result, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        got = torch.compile(model, backend="aot_eager")(x)
+    assert troubles(result) == [] and torch.allclose(got, model(x))
+
+
+def test_the_apps_own_mistakes_keep_their_errors():
+    with xcompat.check() as result:
+        for mistake in (
+            lambda: torch.ones(2, 3) @ torch.ones(2, 3),
+            lambda: torch.ones(2, 2) @ torch.ones(2, 2).half(),
+            lambda: torch.ones(2).half().masked_fill(torch.ones(2).bool(), -1e9),
+            lambda: torch.ones(2).gather(0, torch.tensor([5])),
+            lambda: torch.linalg.inv(torch.eye(2).half()),
+        ):
+            with pytest.raises(RuntimeError):
+                mistake()
+    assert troubles(result) == []
+
+
+class AutoencoderKL(nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8))
+        for layer in self.layers[:2]:
+            nn.init.constant_(layer.weight, gain)
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+def test_an_overflow_names_the_first_module_and_the_apps_switch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "comfy", types.ModuleType("comfy"))
+    with xcompat.check() as result:
+        assert AutoencoderKL(100).half()(torch.ones(4, 8).half()).isnan().all()
+    ((kind, module, message),) = ((each.kind, each.module, each.message) for each in result.findings)
+    assert (kind, module) == ("overflow", "AutoencoderKL.layers.1") and "--fp32-vae" in message
+    assert stored.learned() == []
+
+
+def test_an_overflow_is_found_in_a_late_call_too():
+    model = AutoencoderKL(10).half()
+    with xcompat.check() as result, torch.no_grad():
+        for size in [1.0] * 300 + [100.0]:
+            model(torch.full((4, 8), size).half())
+    assert [(each.kind, each.module) for each in result.findings] == [("overflow", "AutoencoderKL.layers.1")]
+
+
+@pytest.mark.parametrize("in_weights", [False, True])
+def test_bad_input_is_not_blamed_on_a_kernel(in_weights):
+    model, x = AutoencoderKL(1), torch.ones(4, 8)
+    (model.layers[1].weight.data if in_weights else x)[0, 0] = torch.nan
+    with xcompat.check() as result:
+        model(x)
+    (finding,) = result.findings
+    assert (finding.kind, finding.module) == ("bad input", f"AutoencoderKL.layers.{int(in_weights)}")
+    assert ("in its weights" in finding.message, stored.learned()) == (in_weights, [])
+
+
+def test_threads_are_seen_whenever_they_began():
+    model, x = nn.Tanh(), torch.ones(3)
+    with ThreadPoolExecutor(1) as earlier:
+        earlier.submit(int).result()
+        with xcompat.check() as result:
+            earlier.submit(model, x).result()
+            assert result.calls == 1
+            later = threading.Thread(target=torch.cos, args=[x])
+            later.start()
+            later.join()
+        earlier.submit(model, x).result()
+        assert (result.calls, earlier.submit(torch._C._len_torch_dispatch_stack).result()) == (2, 0)
+    assert torch._C._len_torch_dispatch_stack() == 0

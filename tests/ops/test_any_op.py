@@ -1,0 +1,139 @@
+"""The routes and guards of ops outside the families, on real CPU kernels."""
+
+import warnings
+
+import pytest
+import torch
+from support import opinfo
+from support.policies import needs_wrapping
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from xcompat.calls import Exempt
+from xcompat.ops import private
+from xcompat.ops.attention import guards as attention_guards
+from xcompat.ops.attention.kernels import Attention
+from xcompat.ops.generic_routes import in_pieces
+from xcompat.ops.matmul import operation as matmul
+from xcompat.ops.operation import operation_for
+from xcompat.ops.route import map_tensors
+
+pytestmark = needs_wrapping
+aten = torch.ops.aten
+
+
+@pytest.mark.rig
+def test_a_split_along_any_axis_gives_the_whole_result():
+    split = set()
+
+    class Splitting(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            name = private.name_of(op)
+            operation = operation_for(name, "cpu")
+            parsed, operation.exempt = operation.parse(args, kwargs or {}), Exempt()
+            if private.computes_nothing(name) or operation.why_incomparable(parsed):
+                return op(*args, **kwargs or {})
+
+            def fresh():
+                return operation.make(map_tensors(torch.clone, parsed))
+
+            whole = operation.results(parsed, operation.enter(fresh()))
+            axes = operation.axes(parsed) if all(map(private.is_plain, opinfo._tensors(args))) else None
+            for label, length in axes.lengths.items() if axes else ():
+                parts = in_pieces(operation, fresh(), axes, label, -(-length // 2), operation.enter)
+                got, right = (
+                    operation.meaningful(parsed, each) for each in (operation.results(parsed, parts), whole)
+                )
+                if not all(
+                    torch.allclose(one, two, equal_nan=True) and one.shape == two.shape
+                    for one, two in zip(got, right, strict=True)
+                    if two is not None
+                ):
+                    wrong.append((name, label))
+                split.add(name)
+            return op(*args, **kwargs or {})
+
+    wrong = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for info, sample in opinfo.samples("cpu", "float64", 1, 2):
+            with Splitting():
+                opinfo._evaluate(info, sample, lambda tensor: tensor)
+    assert sorted(set(wrong)) == []
+    assert len(split) > 150
+
+
+@pytest.mark.parametrize(
+    ("op", "tensor", "number"),
+    [
+        (aten.add.Tensor, torch.ones(3).half(), 1.5),
+        (aten.mul.Tensor, torch.full((3,), 1e-3).half(), 1e6),
+        (aten.mul.Tensor, torch.ones(3).int(), 0.5),
+        (aten.add.Tensor, torch.tensor(1.0).half(), 2),
+        (aten.add.Tensor, torch.ones(3).bool(), True),
+        (aten.div.Tensor, torch.ones(3).long(), 2),
+    ],
+)
+def test_a_number_in_a_tensors_place_keeps_its_meaning(op, tensor, number):
+    operation = operation_for(op.name(), "cpu")
+    torch.testing.assert_close(operation.original(tensor, number), op(tensor, number), rtol=0, atol=0)
+
+
+def _eights(*shape):
+    return torch.randint(-128, 128, shape, dtype=torch.int8)
+
+
+def _channels_last(*shape):
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [
+        (
+            "aten::avg_pool2d_backward",
+            lambda: (*_channels_last(4, 4, 6, 6).chunk(2), [3, 3], [1, 1], [1, 1], False, True, None),
+        ),
+        ("aten::_adaptive_avg_pool2d", lambda: (torch.randn(1, 1, 1, 90_000), [1, 30_001])),
+        ("aten::adaptive_max_pool2d", lambda: (torch.randn(1, 1, 1, 90_000), [1, 30_001])),
+        ("aten::reflection_pad1d", lambda: (torch.randn(70_000, 1, 4), [1, 2])),
+        (
+            "aten::reflection_pad2d_backward",
+            lambda: (torch.randn(1, 70_000, 4, 4), torch.randn(1, 70_000, 2, 2), [1] * 4),
+        ),
+        ("aten::_upsample_bilinear2d_aa", lambda: (torch.randn(1, 1, 941, 941), [10, 10], False)),
+        ("aten::_int_mm", lambda: (_eights(32, 3000), _eights(3000, 8))),
+        ("aten::mm", lambda: (torch.randn(matmul.TALLEST + 5, 2), torch.randn(2, 3))),
+        ("aten::addmm", lambda: (torch.randn(3), torch.randn(matmul.TALLEST + 5, 2), torch.randn(2, 3))),
+    ],
+)
+def test_a_guard_picks_its_call_and_keeps_the_result(function, make):
+    operation = operation_for(function, "cpu")
+    args, (guard,) = operation.parse(make(), {}), operation.guards
+    assert guard.applies(args)
+    torch.testing.assert_close(guard.remedy(args, operation.stock), operation.stock(args))
+
+
+def test_an_fp8_product_is_made_of_float32_ones():
+    left, right = (torch.randn(shape).to(torch.float8_e4m3fn) for shape in ((16, 32), (32, 16)))
+    scales, bias = (torch.rand(16, 1), torch.rand(1, 16)), torch.randn(16)
+    operation = operation_for("aten::_scaled_mm", "cpu")
+    args, (guard,) = operation.parse((left, right, *scales, bias, None, torch.float32), {}), operation.guards
+    assert guard.applies(args)
+    torch.testing.assert_close(
+        guard.remedy(args, None), (left.float() * scales[0]) @ (right.float() * scales[1]) + bias
+    )
+
+
+def test_a_huge_mask_is_taken_in_rows(monkeypatch):
+    monkeypatch.setattr(attention_guards, "INDEX_LIMIT", 500)
+    guard = next(each for each in attention_guards.GUARDS if each.id == "attention-mask-limit")
+    operation, pieces = operation_for("aten::scaled_dot_product_attention", "cpu"), []
+    call = operation.parse((*torch.randn(3, 2, 2, 20, 8), torch.randn(2, 1, 20, 20)), {})
+
+    def run(piece: Attention):
+        pieces.append(guard.applies(piece))
+        return operation.stock(piece)
+
+    assert guard.applies(call)
+    torch.testing.assert_close(guard.remedy(call, run), operation.stock(call))
+    assert len(pieces) > 1 and not any(pieces)
