@@ -73,6 +73,23 @@ def test_with_an_installed_hook_as_well_one_copy_runs_once(bare_python, app, hoo
     assert Path(done.stdout.strip()).is_relative_to(SOURCE) == hook_first
 
 
+@posix
+def test_the_panel_hears_of_the_last_crash(bare_python, app):
+    clone(app / "custom_nodes" / "xcompat")
+    script = """
+        import os, runpy, sys
+        runpy.run_path("custom_nodes/xcompat/prestartup_script.py")
+        import torch
+        from xcompat.launchers.app_startup import crash_account
+        from xcompat.panel.sentences import after_a_crash
+        print(after_a_crash(["an earlier line", *crash_account]), flush=True)
+        os.abort()
+    """
+    first, second = (run(bare_python, write(app / "main.py", script), cwd=app).stdout for _ in range(2))
+    assert first == "None\n"
+    assert "('The app crashed in native code: it aborted" in second and "earlier" not in second
+
+
 def test_a_clone_named_xcompat_does_not_hide_the_package(python, tmp_path):
     clone(tmp_path / "xcompat")
     code = "import sys, xcompat.errors; print(xcompat.__version__, len(sys.meta_path) - finders)"

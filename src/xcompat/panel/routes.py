@@ -1,0 +1,46 @@
+"""The panel over HTTP. No route takes a path or a command, and only a POST changes anything."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from aiohttp import web
+
+from xcompat.errors import UsageError, XcompatError
+from xcompat.panel.report import report_text
+from xcompat.panel.state import Panel
+from xcompat.pipeline.configure import in_force
+
+
+def _is_from_another_site(headers: Mapping[str, str]) -> bool:
+    """ComfyUI's own test is off under --listen and --enable-cors-header. Only browsers send these headers."""
+    if "Sec-Fetch-Site" in headers:
+        return headers["Sec-Fetch-Site"] != "same-origin"
+    return "Origin" in headers and headers["Origin"].partition("://")[2] != headers.get("Host")
+
+
+def _handler(answer: Callable[..., object]) -> Callable[[Any], Awaitable[Any]]:
+    async def handle(request: Any) -> Any:
+        if _is_from_another_site(request.headers):
+            return web.json_response({"error": "Only the app's own page may ask this."}, status=403)
+        try:  # In a thread, since the app's whole server waits for a handler.
+            body, status = await asyncio.to_thread(answer, **request.match_info) or {}, 200
+        except XcompatError as error:
+            body, status = {"error": str(error)}, 400 if isinstance(error, UsageError) else 500
+        return web.json_response(body, status=status, headers={"Cache-Control": "no-store"})
+
+    return handle
+
+
+def add_routes(table: Any, panel: Panel) -> None:
+    """`table` is an aiohttp RouteTableDef."""
+
+    def report() -> dict[str, str]:
+        return {"text": report_text(in_force(), panel.notices().values())}
+
+    table.get("/xcompat/state")(_handler(panel.view))
+    table.get("/xcompat/report")(_handler(report))
+    table.post("/xcompat/check")(_handler(panel.arm))
+    table.post("/xcompat/cancel")(_handler(panel.disarm))
+    table.post("/xcompat/test")(_handler(panel.test_again))
+    table.post("/xcompat/forget/{id:[0-9a-z-]+}")(_handler(panel.forget))
