@@ -9,7 +9,7 @@ _KINDS: tuple[tuple[Failure, str], ...] = (
     (
         "dead",
         r"illegal memory access|illegal instruction|misaligned address|unspecified launch failure"
-        r"|device-side assert|launch timed out|uncorrectable ECC|hardware stack error|context is destroyed",
+        r"|device-side assert triggered|launch timed out|uncorrectable ECC|hardware stack error|context is destroyed",
     ),
     (
         "memory",

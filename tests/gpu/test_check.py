@@ -28,10 +28,10 @@ def app(rig, stack, command, *arguments):
 )
 def test_a_broken_kernel_is_named_and_avoided(rig, kernel, how, op):
     stack = f"kernel:{kernel}={how}"
-    checked = app(rig, stack, "check", "train", 320 if how == "large" else 24)
+    checked = app(rig, stack, "check", "train", 416 if how == "large" else 24)
     assert f"operation {op} " in checked.stderr or f"aten::{op} " in checked.stderr
     assert checked.stdout == ("" if how == "abort" else "right\n")
-    assert app(rig, stack, "run", "train", 16, 352 if how == "large" else 40).stdout == "right\n" * 2
+    assert app(rig, stack, "run", "train", 16, 448 if how == "large" else 40).stdout == "right\n" * 2
 
 
 def test_the_reported_calls(rig):

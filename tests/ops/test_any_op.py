@@ -124,6 +124,14 @@ def test_an_fp8_product_is_made_of_float32_ones():
     )
 
 
+@pytest.mark.parametrize("numbers", [range(3, 100, 2), range(50, -50, -3)])
+def test_a_long_range_is_made_in_stretches(monkeypatch, numbers):
+    monkeypatch.setattr("xcompat.ops.any_op.operation.INDEX_LIMIT", 10)
+    operation = operation_for("aten::arange.start_out", "cpu")
+    args, (guard,) = (numbers.start, numbers.stop, numbers.step, torch.empty(0).long()), operation.guards
+    assert guard.applies(args) and guard.remedy(args, operation.stock).tolist() == list(numbers)
+
+
 def test_a_huge_mask_is_taken_in_rows(monkeypatch):
     monkeypatch.setattr(attention_guards, "INDEX_LIMIT", 500)
     guard = next(each for each in attention_guards.GUARDS if each.id == "attention-mask-limit")

@@ -105,6 +105,12 @@ def _along(named: Named, function: str) -> _Labels:
     return inputs, (labels if named.get("keepdim", True) else labels.replace(".", ""),)
 
 
+def _stacked(named: Named, function: str) -> _Labels:
+    labels = letters(named["tensors"][0].dim())
+    at = named["dim"] % (len(labels) + 1)
+    return {"tensors": labels}, (f"{labels[:at]}.{labels[at:]}",)
+
+
 def _planes(named: Named, function: str) -> _Labels:
     found = re.search(r"(\d)d", function)
     dims = int(found[1]) if found else len(named["pad"]) // 2
@@ -178,6 +184,7 @@ _RULES: tuple[tuple[str, Callable[[Named, str], _Labels]], ...] = (
     (r"group_norm|native_group_norm_backward", _groups),
     (r"batch_norm|native_batch_norm_backward", _channels),
     (r"(add|b|baddb|_int_)?mm", _product),
+    (r"stack", _stacked),
     (r"embedding", _lookup),
     (r"grid_sampler", _sampling),
     (r"zeros|ones|full", _factory),

@@ -12,7 +12,7 @@ import xcompat
 from xcompat import progress
 from xcompat.diagnosis.explaining import explain_run
 from xcompat.errors import UsageError
-from xcompat.learning import replay
+from xcompat.learning import crashes, replay
 from xcompat.panel import sentences
 from xcompat.panel.sentences import Notice
 from xcompat.pipeline.configure import configure, in_force
@@ -169,3 +169,5 @@ class Panel:
             )
             diagnoses = explain_run(log, configuration.installed, configuration.report)
             self._post("failure", sentences.failed(node, error, diagnoses))
+            if self._activity != "checking":
+                crashes.after_error(RuntimeError(error))  # ComfyUI lets none reach Python's hooks.

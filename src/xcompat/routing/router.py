@@ -282,6 +282,8 @@ class Router:
         return Routed(operation.stock(args))
 
     def _rewritten(self, plan: CallPlan, applied: frozenset[str], args: Any) -> Any:
+        if self.operation.lead(args).device.type != self.operation.device_type:  # The guard has moved it.
+            return self.operation.enter(args)
         return self._route(args, plan, self.operation.taken(args), applied).result
 
     def _guard_for(self, route: str, args: Any, plan: CallPlan, applied: frozenset[str]) -> Guard | None:

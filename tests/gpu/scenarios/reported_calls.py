@@ -81,8 +81,7 @@ def huge_layer_norm():
 
 
 def huge_range():
-    with checking():
-        numbers = torch.arange(2**32 + 4096, dtype=torch.int64, device=device())
+    numbers = torch.arange(2**32 + 4096, dtype=torch.int64, device=device())
     assert numbers[-4:].tolist() == list(range(2**32 + 4092, 2**32 + 4096))
 
 

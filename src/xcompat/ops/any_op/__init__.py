@@ -67,6 +67,10 @@ QUIRKS = (
             _call("_upsample_bilinear2d_aa", {"output_size": [10, 10], "align_corners": False}, self=(1, 1, 941, 941))
         ],
     ),
+    Quirk(  # Its witness would take 64 GiB, so it has none and never retires by itself.
+        "range-index-limit", "arange is wrong past 2^32 elements",
+        GPUS, ("native",), SEEN_ON_H100, list, unsafe=True,
+    ),
     Quirk(
         "int8-product", "this card has no int8 matrix product",
         GPUS, ("native",), "https://github.com/Comfy-Org/comfy-kitchen/issues/92",

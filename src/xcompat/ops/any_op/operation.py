@@ -103,6 +103,26 @@ class BicubicShrinking(AnyOp):
     guards = (Guard("antialias-ratio", lambda args: _outgrows_shared_memory(args, 2), _on_cpu),)
 
 
+def _is_long_range(args: Values) -> bool:
+    start, end, step = args[:3]
+    return all(type(each) is int for each in args[:3]) and bool(step and (end - start) // step > INDEX_LIMIT)
+
+
+def _in_stretches(args: Values, run: Run) -> Any:
+    start, end, step, out = args
+    numbers = range(start, end, step)
+    if out.numel() != len(numbers):
+        out.resize_(len(numbers))
+    for first, size in spans(len(numbers), INDEX_LIMIT // 2):
+        run((numbers[first], numbers[first] + size * step, step, out.view(-1).narrow(0, first, size)))
+    return out
+
+
+class Range(AnyOp):
+    functions = ops = ("aten::arange.start_out",)
+    guards = (Guard("range-index-limit", _is_long_range, _in_stretches),)
+
+
 def _is_product(args: Values) -> bool:
     left, right = args[:2]
     return bool(
@@ -160,6 +180,7 @@ OPERATIONS = (
     Padding,
     BilinearShrinking,
     BicubicShrinking,
+    Range,
     Int8Product,
     Fp8Product,
 )
