@@ -52,7 +52,7 @@ def test_a_finding_names_the_call_and_reaches_the_report(machine, tmp_path):
     assert machine.unprotected(24).stdout == "wrong\n"
     checked = machine.app("check", 24)
     assert checked.stdout == right(1)
-    named = "The operation silu of the module Painter.encoder.2 (float32 on cpu; self 2x32x24x24) gave a wrong result"
+    named = "The operation silu of the module Painter.encoder.2 (float32 on cpu; input 2x32x24x24) gave a wrong result"
     assert f"{named}, off by 25% of its largest value" in checked.stderr
     assert "Found 1 problem, and mended 1." in checked.stderr
 

@@ -65,6 +65,14 @@ def test_awkward_but_right_code_raises_no_alarm_and_keeps_its_results():
     assert "randn" in " ".join(result.unchecked["its result is random"]) and "is random" in result.summary()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_number_is_compared_in_the_tensors_own_precision(dtype):
+    x = torch.full((64,), 0.1, dtype=dtype)
+    with xcompat.check() as result:
+        found = x == 0.1, ~(x != 0.1), x <= 0.1, x >= 0.1, x == torch.tensor(0.1, dtype=torch.float64)
+    assert troubles(result) == [] and all(each.all() for each in found)
+
+
 def test_a_compiled_region_raises_no_alarm():
     model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.SiLU()), torch.randn(1, 3, 16, 16)
     with xcompat.check() as result, warnings.catch_warnings():

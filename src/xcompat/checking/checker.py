@@ -90,7 +90,8 @@ class Checker:
             return self._mender.after_error(attempt, self._located(signature), error)
         self.result.calls += 1
         try:
-            return self._examine(attempt, signature, output, is_due)
+            with private.without_dispatch_modes():
+                return self._examine(attempt, signature, output, is_due)
         except Exception as error:
             self._give_up(operation, error)
             return output

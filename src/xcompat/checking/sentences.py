@@ -37,8 +37,9 @@ _SWITCHES = {
 
 
 def _subject(call: Call) -> str:
+    sizes = re.sub(r"\bself\b", "input", call.sizes()) or "no input"
     place = f" of the module {call.module}" if call.module else ""
-    return f"The operation {OPS[call.op].words}{place} ({call.dtype} on {call.device}; {call.sizes() or 'no input'})"
+    return f"The operation {OPS[call.op].words}{place} ({call.dtype} on {call.device}; {sizes})"
 
 
 def _switch(module: str) -> str:

@@ -107,5 +107,6 @@ def check_until_exit(run: str | None) -> None:
 
     try:
         atexit.register(conclude, _whole_run.enter_context(_joined(post)))
+        say("this run is checked, and slower. Do again what went wrong. A summary follows when the app ends.")
     except Exception as error:  # This runs inside the app's `import torch`.
         warn(f"xcompat could not start the check: {error}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from xcompat.calls import Call, Exempt
-from xcompat.errors import UsageError, XcompatError
+from xcompat.errors import UsageError
 from xcompat.learning.variation import Variation, working_routes
 from xcompat.ops import all_routes, builtin_routes, family_of, is_op, route_words
 from xcompat.pipeline.configure import in_force
@@ -140,7 +140,12 @@ def _rule_from(study: _Study, call: Call, fault: str, stack: str) -> LearnedRule
     decisions = list(
         study.decisions(f"{fault} at {call.sizes() or 'one size'} (learned route {name})", earlier)
     )
-    return LearnedRule(name, stack, study.call, decisions[0], tuple(decisions[1:])) if decisions else None
+    covered = {(each.op, each.dtype) for each in decisions}
+    replaced = (
+        each for rule in stored.learned(stack) if rule.id == name for each in (rule.decision, *rule.others)
+    )
+    kept = (each for each in replaced if (each.op, each.dtype) not in covered)
+    return LearnedRule(name, stack, study.call, decisions[0], (*decisions[1:], *kept)) if decisions else None
 
 
 def learn(call: Call, seen: Sighting | None = None) -> Lesson:
@@ -201,10 +206,10 @@ def learn_in_app(call: Call, seen: Sighting | None = None) -> Lesson:
     """The lesson holds in this process at once. Nothing that goes wrong here may stop the app."""
     try:
         lesson = learn(call, seen or Sighting("error"))
-    except (XcompatError, OSError) as error:
+        if lesson.rule is not None:
+            in_force().adopt((lesson.rule.decision, *lesson.rule.others))
+    except Exception as error:
         return Lesson(None, f"xcompat could not look for another route: {error}")
-    if lesson.rule is not None:
-        in_force().adopt((lesson.rule.decision, *lesson.rule.others))
     return lesson
 
 

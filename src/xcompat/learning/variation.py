@@ -46,7 +46,7 @@ class Variation:
             )
 
     def passes(self, call: Call) -> bool:
-        return all(reply.status in ("ok", "unsupported") for reply, _ in self._replies(call))
+        return all(reply.status == "ok" for reply, _ in self._replies(call))
 
     def fails_alike(self, call: Call) -> bool:
         return any(_manner(reply) == _manner(original) for reply, original in self._replies(call))

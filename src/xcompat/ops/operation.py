@@ -78,8 +78,6 @@ class Ban(NamedTuple):
     op: str
     dtype: str
     routes: tuple[str, ...]
-    is_partial: bool
-    """It is for some calls only."""
 
 
 class Shortcut(NamedTuple):

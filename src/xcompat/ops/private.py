@@ -26,6 +26,7 @@ may_autocast: Callable[[], bool] = getattr(_C, "_is_any_autocast_enabled", lambd
 dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 is_tracing: Callable[[], bool] = _C._is_tracing
 is_exporting: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_exporting", bool)
+without_dispatch_modes: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableTorchDispatch
 no_autocast: Callable[[], contextlib.AbstractContextManager[Any]] = _C._DisableAutocast
 
 

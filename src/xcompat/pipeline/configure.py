@@ -273,6 +273,7 @@ def _configuration(
     from xcompat.pipeline.assessment import resolve
     from xcompat.policy.settings import from_source
     from xcompat.progress import Narrator, Progress, Relay
+    from xcompat.store import routes
     from xcompat.store.cache import writable_dir
 
     readable = settings_file.NO_FILE
@@ -288,6 +289,12 @@ def _configuration(
     )
     made = Configuration(plan, request)
     made.report, made.policy, made.probed = found.report, found.policy, narrator.has_spoken
+    if made.probed and routes.learned() and not routes.learned(request.stack):
+        say(
+            "routes that were learned with another Python, torch, driver or variables do not apply here. "
+            "If an image goes wrong again, use `xcompat check`.",
+            WARNING,
+        )
     return made
 
 

@@ -44,10 +44,7 @@ class Rules:
         return [each for each in decisions if each.op in ops and each.source != "tuned" and each.routes]
 
     def bans(self, ops: Collection[str]) -> list[Ban]:
-        return [
-            Ban(each.device, each.op, each.dtype, each.avoid, bool(each.only or each.exempt))
-            for each in self.binding(ops)
-        ]
+        return [Ban(each.device, each.op, each.dtype, each.avoid) for each in self.binding(ops)]
 
     def exempt(self, ops: Collection[str]) -> Exempt | None:
         """The narrowest of those that were learned for these ops."""

@@ -102,7 +102,8 @@ def forget_tuned() -> int:
 
 
 def decisions_for(stack: str, with_tuned: bool = True) -> tuple[Decision, ...]:
-    return (
-        *(each for rule in learned(stack) for each in (rule.decision, *rule.others)),
-        *(tuned(stack) if with_tuned else ()),
-    )
+    """What a second fault has shown of a route outranks the calls that an earlier lesson spared."""
+    every = [each for rule in learned(stack) for each in (rule.decision, *rule.others)]
+    whole = {(each.device, each.op, each.dtype) for each in every if not (each.exempt or each.only)}
+    kept = (each for each in every if not each.exempt or (each.device, each.op, each.dtype) not in whole)
+    return (*kept, *(tuned(stack) if with_tuned else ()))

@@ -33,6 +33,6 @@ def learned(
             remedy = route_words(rule.call.op, rule.decision.routes[0])
             print(printable(f"{rule.id}  {rule.call.describe()}"))
             print(printable(f"          Uses {remedy}, because {rule.decision.reason}."))
-        print("Each applies only with the torch, driver and libraries that it was learned on.")
+        print("Each applies only with the Python, torch, driver and variables that it was learned on.")
     else:
         print("No route has been learned from a crash or a check.")

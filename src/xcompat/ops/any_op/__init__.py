@@ -12,7 +12,7 @@ _WITHOUT_FP8 = ("gfx8", "gfx90", "gfx10", "gfx11", "sm_5", "sm_6", "sm_7", "sm_8
 
 
 def op_named(function: str) -> Op:
-    return Op(function, function, function.partition("::")[2].partition(".")[0].strip("_"), (NATIVE,))
+    return Op(function, function, function.partition("::")[2].partition(".")[0].lstrip("_"), (NATIVE,))
 
 
 def _call(name: str, options: dict[str, Any], **shapes: tuple[int, ...]) -> Call:

@@ -20,6 +20,7 @@ _AMBIGUOUS = r"linalg_(?!vector_norm|cross)|svd|unique|geqrf|ormqr|histc|histogr
 """Signs, orders and pivots may differ, or the CPU has no such kernel."""
 _RACING = r"index_put|index_copy|::put|scatter_?\.|max_unpool"
 """Of several writes to one place, a GPU keeps any."""
+_COMPARISONS = r"::(eq|ne|lt|le|gt|ge|isin|bucketize|searchsorted)_?\."
 _WITH_SCRATCH = r"_forward$|embedding_bag|ctc_loss|batch_norm(?!_backward)|_weight_norm_interface$"
 """Their further outputs are buffers that each kernel fills in its own way."""
 
@@ -46,12 +47,27 @@ def _with_numbers_as_tensors(kernel: private.Kernel, places: list[int], *args: A
     return kernel(*given, **kwargs)
 
 
+def _in_common_dtype(pair: Values) -> list[Any]:
+    """`x == 0.1` rounds the number to the dtype of x. That must come before any widening."""
+    dtype = torch.result_type(*pair)
+
+    def rounded(value: Any) -> Any:
+        return (
+            value.to(dtype)
+            if isinstance(value, Tensor)
+            else torch.tensor(value, dtype=torch.float64).to(dtype).item()
+        )
+
+    return [rounded(each) if dtype.is_floating_point else each for each in pair]
+
+
 class AnyOp(Operation[Values]):
     routes: ClassVar[dict[str, Route]] = {}
     fills = dict.fromkeys(("rstd", "running_var", "save_invstd", "total_weight"), "positive")
 
     def __init__(self, function: str, device_type: str) -> None:
         super().__init__(function, device_type)
+        self._compares = bool(re.search(_COMPARISONS, function))
         self._places = {each.name: at for at, each in enumerate(self.parameters)}
         self.original = functools.partial(
             _with_numbers_as_tensors, self.original, private.tensor_places(function)
@@ -94,6 +110,8 @@ class AnyOp(Operation[Values]):
         return torch.empty(0, dtype=dtype, device=self._named(args, "device") or "cpu")
 
     def spelled_out(self, args: Values) -> Values:
+        if self._compares:
+            return (*_in_common_dtype(args[:2]), *args[2:])
         if "dtype" not in self._places or self._named(args, "dtype") or any(True for _ in tensors_in(args)):
             return args
         follows_numbers = re.search("arange|full|indices|randperm|randint", self.function)

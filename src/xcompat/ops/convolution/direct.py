@@ -37,9 +37,7 @@ def upholds(bans: list[Ban]) -> bool:
     """Whether these kernels alone keep every call off what is banned. cuDNN gets 1D calls as 2D."""
     subjects = {ban[:3] for ban in bans}
     return private.CAN_WRAP_KERNELS and all(
-        ban.routes == ("cudnn",)
-        and not ban.is_partial
-        and (ban.device, ban.op.replace("1d", "2d"), ban.dtype) in subjects
+        ban.routes == ("cudnn",) and (ban.device, ban.op.replace("1d", "2d"), ban.dtype) in subjects
         for ban in bans
     )
 
@@ -49,7 +47,7 @@ def intercept_direct_calls(router: Router) -> Iterator[Callable[[], None]]:
     for suffix, transposed in (("", False), ("_transpose", True)):
         function = f"aten::cudnn_convolution{suffix}"
         ops = (f"conv{suffix}2d", f"conv{suffix}3d")
-        if any(ban.op in ops and "cudnn" in ban.routes and not ban.is_partial for ban in router.bans):
+        if any(ban.op in ops and "cudnn" in ban.routes for ban in router.bans):
             original = private.current_kernel(function, "cuda")
             if original is not None:
                 yield private.override(function, "cuda", _kernel(original, transposed, router))

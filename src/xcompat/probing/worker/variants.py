@@ -10,7 +10,7 @@ import torch
 from xcompat.calls import Call, TensorSpec
 from xcompat.ops import private
 from xcompat.ops.operation import Operation, operation_for
-from xcompat.ops.route import map_values
+from xcompat.ops.route import map_values, tensors_in
 from xcompat.probing.tasks import Variants, Vary
 from xcompat.probing.worker import operands
 
@@ -27,21 +27,19 @@ def _on_meta(operation: Operation[Any], call: Call, needs_grad: bool = False) ->
     return operands.arguments(operation, call, {name: made(spec) for name, spec in call.tensors.items()})
 
 
-def _is_valid(operation: Operation[Any], call: Call) -> bool:
-    args = _on_meta(operation, call)
+def _largest_result(operation: Operation[Any], call: Call) -> int | None:
+    """None for an invalid call, and 0 where only the real call will tell."""
+
+    def moved(value: Any) -> Any:
+        return torch.device("meta") if isinstance(value, torch.device) else value
+
     try:
-        operation.enter(
-            operation.make(
-                map_values(
-                    lambda each: torch.device("meta") if isinstance(each, torch.device) else each, args
-                )
-            )
-        )
-    except NotImplementedError:  # The real call will tell.
-        return True
+        results = operation.enter(operation.make(map_values(moved, _on_meta(operation, call))))
+    except NotImplementedError:
+        return 0
     except (*private.FAILURES, AssertionError):
-        return False
-    return True
+        return None
+    return max((each.numel() for each in tensors_in(results)), default=0)
 
 
 def _resized(call: Call, old: int, new: int) -> Call:
@@ -76,7 +74,9 @@ def _shrinking(operation: Operation[Any], call: Call, kept: int = 0) -> Iterator
             (size, 1) for size in sizes if size < 2 * _ALIGNMENT
         ]
         smaller = (_resized(call, old, new) for old, new in steps if 0 < new < old)
-        if (valid := next((each for each in smaller if _is_valid(operation, each)), None)) is None:
+        if (
+            valid := next((each for each in smaller if _largest_result(operation, each) is not None), None)
+        ) is None:
             return
         yield (call := valid)
 
@@ -92,7 +92,9 @@ def run(task: Vary) -> Variants:
         op=ops[0],
         tensors={name: replace(spec, needs_grad=False) for name, spec in call.tensors.items()},
     )
-    if not math.prod(call.lead_shape):
+    largest = max((math.prod(spec.shape) for spec in call.tensors.values()), default=0)
+    # A rule knows only the operands' sizes, which do not bound a result that outgrows them.
+    if not math.prod(call.lead_shape) or (_largest_result(operation, call) or 0) > largest:
         return Variants(plain=call, ops=ops)
     narrow = tuple([call, *_shrinking(operation, call, kept=size)][-1] for size in call.lead_shape)
     return Variants(plain=call, ops=ops, smaller=tuple(_shrinking(operation, call)), narrow=narrow)
