@@ -37,8 +37,8 @@ def test_configure_waits_for_a_real_import_and_runs_in_children(python, capfd):
     out, err = capfd.readouterr()
     ours = ["xcompat.importing", "xcompat.launchers", "xcompat.launchers.torch_import"]
     assert out.strip() == str(
-        sorted([*ours, "xcompat.learning.replay", "xcompat.pipeline.configure"])
-    )  # Two are stand-ins.
+        sorted([*ours, "xcompat.checking.session", "xcompat.learning.replay", "xcompat.pipeline.configure"])
+    )  # Three are stand-ins.
     assert err.splitlines() == ["xcompat: configured before torch"]
 
 

@@ -86,6 +86,9 @@ def test_rewrites_keep_the_result(guard, call):
         call = call._replace(mask=randn(call.key.shape[-2]) > -0.5)
     if guard.id == "attention-mask-rank":
         call = call._replace(mask=call.mask[(0,) * (call.mask.dim() - 1)])
+    if guard.id == "attention-mask-limit":
+        call = call._replace(mask=call.mask.expand(call.scores_shape), causal=False)
+        assume(call.mask.numel())
     if guard.id == "attention-scale":
         call = call._replace(scale=-abs(call.scaling))
     assert_same_with_gradients(guard.remedy(call, reference), call)

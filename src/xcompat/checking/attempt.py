@@ -31,7 +31,8 @@ class Attempt:
         return tensor.detach().to("cpu" if is_large else tensor.device, copy=True)
 
     def judge(self, output: Any, spot: tuple[int, ...] | None = None) -> Comparison:
-        return compare(self.operation, self.before, self.operation.results(self.args, output), spot)
+        with private.without_dispatch_modes():
+            return compare(self.operation, self.before, self.operation.results(self.args, output), spot)
 
     def again(self, route: str | None = None) -> Any:
         """On that route, or else through whatever is installed."""

@@ -90,8 +90,7 @@ class Checker:
             return self._mender.after_error(attempt, self._located(signature), error)
         self.result.calls += 1
         try:
-            with private.without_dispatch_modes():
-                return self._examine(attempt, signature, output, is_due)
+            return self._examine(attempt, signature, output, is_due)
         except Exception as error:
             self._give_up(operation, error)
             return output
@@ -130,7 +129,7 @@ class Checker:
         if not all(map(private.is_plain, tensors_in(outputs))):
             self.result.skip(OPS[signature.call.op].words, "its tensors are of a special kind")
             return output
-        with torch.no_grad():
+        with torch.no_grad(), private.without_dispatch_modes():
             found = taint(outputs)
             if found == "nan" and attempt.before is not None and taint(attempt.before) == "nan":
                 self._spread(attempt, signature)
