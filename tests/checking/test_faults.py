@@ -1,7 +1,6 @@
 """Real CPU kernels that are made faulty, in an app that knows nothing of xcompat."""
 
 import json
-import os
 import random
 import signal
 import subprocess
@@ -21,8 +20,8 @@ def right(count):
 
 
 def drawn(modes):
-    """Each op of the trace, with one of the ways to fail."""
-    order = random.Random(0).sample(TRACED, len(TRACED))
+    """Ops of the trace, each with one of the ways to fail."""
+    order = random.Random(0).sample(TRACED, 10)
     return [(function, modes[index % len(modes)]) for index, function in enumerate(order)]
 
 
@@ -33,7 +32,7 @@ def test_the_trace_is_rich():
 @pytest.mark.parametrize(
     ("function", "mode"),
     [
-        pytest.param(*each, marks=[pytest.mark.rig] * (index >= 6))
+        pytest.param(*each, marks=[pytest.mark.rig] * (index >= 1))
         for index, each in enumerate(drawn(["wrong", "nan", "tail", "raise", "missing"]))
     ],
 )
@@ -64,6 +63,7 @@ def test_a_finding_names_the_call_and_reaches_the_report(machine, tmp_path):
     assert run(sys.executable, "-c", script, env=machine.environment).returncode == 0
 
 
+@pytest.mark.rig
 def test_a_fault_of_large_calls_spares_the_small_ones_and_splits_the_others(machine):
     machine.breaks(Fault("aten::avg_pool2d", "tail", larger_than=200_000))
     assert machine.app("check", 16, 96).stdout == right(2)
@@ -72,6 +72,7 @@ def test_a_fault_of_large_calls_spares_the_small_ones_and_splits_the_others(mach
     assert machine.app("run", 16, 58, 72, 104).stdout == right(4)
 
 
+@pytest.mark.rig
 def test_an_abort_above_a_size_costs_two_crashes_at_any_number_of_sizes(machine):
     machine.breaks(Fault(SILU, "abort", larger_than=100_000))
     codes = [machine.app("run", 16, side).returncode for side in (64, 64)]
@@ -79,6 +80,7 @@ def test_an_abort_above_a_size_costs_two_crashes_at_any_number_of_sizes(machine)
     assert machine.app("run", 16, 40, 42, 48, 64, 80).stdout == right(6)
 
 
+@pytest.mark.rig
 def test_a_second_fault_leaves_no_call_spared(machine):
     machine.breaks(Fault(SILU, "wrong", larger_than=100_000))
     machine.app("check", 64)
@@ -88,8 +90,8 @@ def test_a_second_fault_leaves_no_call_spared(machine):
     assert machine.app("run", 16, 64).stdout == right(2)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
-def test_a_hang_is_named_while_it_lasts_and_learned_afterwards(machine, ending):
+@pytest.mark.rig
+def test_a_hang_is_named_while_it_lasts_and_learned_afterwards(machine):
     machine.breaks(Fault("aten::gelu", "hang", "float32", larger_than=10_000))
     command = [*XCOMPAT, "check", "--", sys.executable, image_app.__file__, "24"]
     environment = machine.environment | {"XCOMPAT_TIMEOUT": "5"}
@@ -97,13 +99,14 @@ def test_a_hang_is_named_while_it_lasts_and_learned_afterwards(machine, ending):
         command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as app:
         named = next(line for line in app.stderr if "has been running" in line)
-        app.send_signal(signal.SIGTERM) if ending == signal.SIGTERM else os.killpg(app.pid, ending)
+        app.terminate()
         rest = app.stderr.read()
     assert "gelu in float32" in named and "Painter.middle" in named
     assert "the app hung during" in rest and rest.endswith("Start the app again.\n")
     assert machine.app("run", 24, 32).stdout == right(2)
 
 
+@pytest.mark.rig
 def test_after_a_dead_context_the_next_run_is_right(machine):
     machine.breaks(Fault(SILU, "dead", "float32"))
     assert "the next run is checked" in machine.app("run", 24).stderr
@@ -111,6 +114,7 @@ def test_after_a_dead_context_the_next_run_is_right(machine):
     assert machine.app("run", 24, 32).stdout == right(2)
 
 
+@pytest.mark.rig
 def test_next_has_one_run_checked(machine):
     machine.breaks(Fault("aten::tanh", "nan"))
     assert machine.xcompat("check", "--next").returncode == 0

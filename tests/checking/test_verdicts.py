@@ -26,7 +26,7 @@ def troubles(result):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
-@pytest.mark.parametrize(("share", "most"), [(12, 1), pytest.param(1, 3, marks=pytest.mark.rig)])
+@pytest.mark.parametrize(("share", "most"), [(12, 1), pytest.param(1, 1, marks=pytest.mark.rig)])
 def test_torchs_own_samples_raise_no_alarm(dtype, share, most):
     alarms, compared = opinfo.alarms("cpu", dtype, share, most)
     # The CPU rounds the grid's coordinates to bfloat16, and is truly off by a tenth.

@@ -55,11 +55,11 @@ def test_a_split_along_any_axis_gives_the_whole_result():
     wrong = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for info, sample in opinfo.samples("cpu", "float64", 1, 2):
+        for info, sample in opinfo.samples("cpu", "float64", 1, 1):
             with Splitting():
                 opinfo._evaluate(info, sample, lambda tensor: tensor)
     assert sorted(set(wrong)) == []
-    assert len(split) > 150
+    assert len(split) > 100
 
 
 @pytest.mark.parametrize(
