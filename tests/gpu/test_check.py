@@ -19,11 +19,11 @@ def app(rig, stack, command, *arguments):
         ("silu_kernel", "skip", "silu"),
         ("GeluCUDAKernelImpl", "error", "gelu"),
         ("tanh_backward", "skip", "tanh_backward"),
-        ("avg_pool2d_out", "large", "avg_pool2d"),
+        ("avg_pool2d_out", "skip", "avg_pool2d"),
         ("reflection_pad2d_out", "abort", "reflection_pad2d"),
         ("softmax_warp_forward", "large", "softmax"),
         ("CatArrayBatchedCopy", "skip", "cat"),
-        ("leaky_relu_kernel", "large", "leaky_relu"),
+        ("leaky_relu_kernel", "large", "leaky_relu_"),
     ],
 )
 def test_a_broken_kernel_is_named_and_avoided(rig, kernel, how, op):

@@ -101,6 +101,10 @@ def _channels_last(*shape):
             lambda: (torch.randn(1, 70_000, 4, 4), torch.randn(1, 70_000, 2, 2), [1] * 4),
         ),
         ("aten::_upsample_bilinear2d_aa", lambda: (torch.randn(1, 1, 941, 941), [10, 10], False)),
+        (
+            "aten::_upsample_bicubic2d_aa_backward",
+            lambda: (torch.randn(1, 1, 4, 4), [4, 4], [1, 1, 600, 600], False),
+        ),
         ("aten::_int_mm", lambda: (_eights(32, 3000), _eights(3000, 8))),
         ("aten::mm", lambda: (torch.randn(matmul.TALLEST + 5, 2), torch.randn(2, 3))),
         ("aten::addmm", lambda: (torch.randn(3), torch.randn(matmul.TALLEST + 5, 2), torch.randn(2, 3))),

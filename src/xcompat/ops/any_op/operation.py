@@ -86,20 +86,21 @@ class Padding(AnyOp):
 
 def _outgrows_shared_memory(args: Values, reach: int) -> bool:
     """A block keeps the weights of a warp's worth of rows and of columns there."""
+    image = args[2] if isinstance(args[2], list) else args[0].shape  # The gradient is told the image's size.
     height, width = (
         1 + 2 * math.ceil(reach * max(size / max(goal, 1), 1))
-        for size, goal in zip(args[0].shape[2:], args[1], strict=True)
+        for size, goal in zip(image[2:], args[1], strict=True)
     )
     return bool((width * _WARP + height * (_WARP + 1)) * args[0].element_size() > _SHARED_MEMORY)
 
 
 class BilinearShrinking(AnyOp):
-    functions = ops = ("aten::_upsample_bilinear2d_aa",)
+    functions = ops = ("aten::_upsample_bilinear2d_aa", "aten::_upsample_bilinear2d_aa_backward")
     guards = (Guard("antialias-ratio", lambda args: _outgrows_shared_memory(args, 1), _on_cpu),)
 
 
 class BicubicShrinking(AnyOp):
-    functions = ops = ("aten::_upsample_bicubic2d_aa",)
+    functions = ops = ("aten::_upsample_bicubic2d_aa", "aten::_upsample_bicubic2d_aa_backward")
     guards = (Guard("antialias-ratio", lambda args: _outgrows_shared_memory(args, 2), _on_cpu),)
 
 
