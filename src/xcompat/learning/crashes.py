@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -42,6 +43,7 @@ NEXT_STEPS: dict[CrashStatus, str] = {
 }
 
 
+@functools.cache  # A hook starts under runpy, which changes sys.argv for a while.
 def _this_app() -> str:
     """Only the same program in the same Python can reproduce a crash, or use up a recorded run."""
     program = next(iter(sys.argv), "")

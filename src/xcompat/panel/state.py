@@ -15,7 +15,7 @@ from xcompat.errors import UsageError
 from xcompat.learning import crashes, replay
 from xcompat.panel import sentences
 from xcompat.panel.sentences import Notice
-from xcompat.pipeline.configure import configure, in_force
+from xcompat.pipeline.configure import in_force, probe_again
 from xcompat.policy import wording
 from xcompat.probing.results import CheckFinding
 from xcompat.records import to_json
@@ -114,7 +114,7 @@ class Panel:
         self._hear("Waiting for the image that is being made")
         try:
             with self._card_in_use:
-                configure(refresh=True, strict=True)
+                probe_again()
             standing = in_force().standing
             self._post("upkeep", Notice(standing.tone, "The tests have run again", (standing.detail,)))
         except Exception as error:

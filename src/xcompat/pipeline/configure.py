@@ -298,6 +298,16 @@ def _configuration(
     return made
 
 
+def probe_again() -> None:
+    """As the app first asked, since variables that it has set by now would make it another stack."""
+    with _lock:
+        current, asked, _ = _active[0] if _active else (None, _NOTHING_ASKED, None)
+        if current is None or current._request is None:
+            configure(refresh=True, strict=True)
+        else:
+            _activate(_configuration(current._request, True, False, True, None), asked, None, True)
+
+
 def configure(
     device: object = None,
     *,
