@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,9 @@ def app(tmp_path):
 def bare_python(app):
     """It has only the pip that came with it."""
     python = make_venv(app / "venv")
-    (site_of(python) / "pip").symlink_to(Path(pytest.importorskip("pip").__file__).parent)
+    # Importing pip would keep setuptools, which torch's samples need, out of this process.
+    pip = PathFinder.find_spec("pip") or pytest.skip("needs pip")
+    (site_of(python) / "pip").symlink_to(Path(pip.origin).parent)
     return python
 
 

@@ -1,6 +1,7 @@
 """Real torch, kernels that really abort at one shape, and the real probe, worker and router."""
 
 import json
+import re
 import signal
 import sys
 
@@ -60,7 +61,7 @@ def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
     assert (cured.returncode, cured.stdout) == (0, "right\n")
     standing, *changes, summary = cured.stderr.splitlines()
     assert standing.startswith("xcompat: You are protected.") and summary.startswith("xcompat: cpu: 2 ops")
-    assert ["learned route" in line for line in changes] == [True, True]
+    assert len({re.search(r"learned route (\w+)", line)[1] for line in changes}) == 2
 
     write(tmp_path / "main.py")
     write(tmp_path / "comfy" / "ops.py")

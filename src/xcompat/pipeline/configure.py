@@ -124,7 +124,7 @@ class Configuration:
     def standing(self) -> Standing:
         from xcompat.policy.model import Standing
 
-        if self.installed:
+        if self.installed or (self._undo_steps and "torch" not in sys.modules):  # They go in with torch.
             return Standing(**self._plan["standing"])
         failed = "xcompat could not put its routes into torch."
         return Standing.unprotected(failed if self._request else capitalized(self.summary()))
