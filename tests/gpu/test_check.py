@@ -34,6 +34,13 @@ def test_a_broken_kernel_is_named_and_avoided(rig, kernel, how, op):
     assert app(rig, stack, "run", "train", 16, 448 if how == "large" else 40).stdout == "right\n" * 2
 
 
+def test_a_layer_norm_that_fails_on_many_rows_can_borrow_group_norms_kernel(rig):
+    stack = "kernel:vectorized_layer_norm_kernel=large"
+    assert app(rig, stack, "check", 256).stdout == "right\n"
+    assert '"group_norm"' in rig.python(stack, "-m", "xcompat", "learned", "--json").stdout
+    assert app(rig, stack, "run", 16, 320).stdout == "right\n" * 2
+
+
 @pytest.mark.whole_card
 def test_the_reported_calls(rig):
     assert rig.failures("healthy", "xcompat", "reported_calls") == {}

@@ -11,6 +11,7 @@ from support.launching import xcompat
 
 from xcompat.calls import Call, Exempt, TensorSpec
 from xcompat.learning import replay
+from xcompat.ops import all_routes, cases_for, plain_routes
 from xcompat.policy.model import Decision
 from xcompat.policy.wording import learned_remedy
 from xcompat.probing.results import CheckFinding
@@ -29,15 +30,13 @@ def call_of(name, shape, dtype="float32", **options):
 SILU = call_of("silu", (64, 256))
 
 
-def learn(call, fails):
+def learn(call, fails, routes=("native", "float64")):
     def run(task):
         if isinstance(task, Vary):
             return variants.run(task)
         return CaseReply("wrong" if task.route == "native" and fails(task.call) else "ok")
 
-    study = replay._Study(
-        SimpleNamespace(run=run), call, ["native", "float64"], ["native"], replay.Sighting()
-    )
+    study = replay._Study(SimpleNamespace(run=run), call, list(routes), ["native"], replay.Sighting())
     stored.add_learned(replay._rule_from(study, call, "it is wrong", STACK))
     return {each.dtype: each.exempt for each in stored.decisions_for(STACK)}
 
@@ -69,6 +68,16 @@ def test_only_a_rule_for_all_of_the_same_calls_outranks_an_exemption(other, kept
     stored.add_learned(rule_of("sparing", exempt=SMALL))
     stored.add_learned(other)
     assert {each.reason for each in stored.decisions_for(STACK)} == kept
+
+
+def test_a_route_that_only_the_forward_op_has_is_not_stored_for_its_gradient():
+    call = cases_for("layer_norm", "float32")["tokens of 128"]
+    learn(call, lambda each: each.dtype == "float32", ["native", "group_norm", "float64"])
+    assert {each.op: each.routes for each in stored.decisions_for(STACK)} == {
+        "layer_norm": ("group_norm", "float64"),
+        "layer_norm_backward": ("float64",),
+    }
+    assert "group_norm" in set(all_routes("layer_norm", "cuda")) - set(plain_routes("layer_norm", "cuda"))
 
 
 def test_a_result_that_outgrows_its_operands_earns_no_size_limit():

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from xcompat.calls import Call, Exempt
 from xcompat.errors import UsageError
 from xcompat.learning.variation import Variation, working_routes
-from xcompat.ops import all_routes, builtin_routes, family_of, is_op, route_words
+from xcompat.ops import all_routes, builtin_routes, family_of, is_op, is_route, route_words
 from xcompat.pipeline.configure import in_force
 from xcompat.pipeline.probe import report_for
 from xcompat.policy import settings as user_settings
@@ -109,13 +109,14 @@ class _Study:
         exempt = variation.exempt(self.call, self.variants) if may_spare else None
         others = list(variation.other_dtypes(self.call, self.variants, exempt)) if self.is_reproduced else []
         for call, spared in ((self.call, exempt), *others):
-            if routes := self._working(call, spared):
-                for op in self.variants.ops:
+            working = self._working(call, spared)
+            if not working and call is self.call:
+                return
+            for op in self.variants.ops:
+                if routes := tuple(route for route in working if is_route(op, route)):
                     yield Decision(
                         call.device, op, call.dtype, avoid, routes, reason, "learned", exempt=spared
                     )
-            elif call is self.call:
-                return
 
 
 def _rule_from(study: _Study, call: Call, fault: str, stack: str) -> LearnedRule | None:

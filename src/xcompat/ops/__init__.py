@@ -101,12 +101,20 @@ def plain_routes(op: str, runtime: str) -> list[str]:
 
 def all_routes(op: str, runtime: str) -> list[str]:
     """Its own, then those of any op."""
-    routes = (*(each for each in routes_of(op, runtime) if not each.last_resort), *GENERIC_ROUTES)
-    return [route.name for route in routes if runtime in route.runtimes]
+    usual = (each for each in routes_of(op, runtime) if not each.last_resort)
+    return [
+        route.name for route in (*usual, *OPS[op].learnable, *GENERIC_ROUTES) if runtime in route.runtimes
+    ]
+
+
+def is_route(op: str, route: str) -> bool:
+    return any(route in all_routes(op, runtime) for runtime in LIBRARY_ROUTES)
 
 
 def route_words(op: str, route: str) -> str:
-    own = (each.words for each in (*OPS[op].routes, *GENERIC_ROUTES) if each.name == route)
+    own = (
+        each.words for each in (*OPS[op].routes, *OPS[op].learnable, *GENERIC_ROUTES) if each.name == route
+    )
     return next(own, LIBRARY_WORDS.get(route, route))
 
 

@@ -88,6 +88,8 @@ class Op(NamedTuple):
     """The dtypes that configure() waits for, since a repair must be known before torch starts."""
     company: str = ""
     """An app that uses one op of a company soon needs the others, so they are tested together."""
+    learnable: tuple[RouteSpec, ...] = ()
+    """Quick routes that suit only some values. Like the generic ones, they are tried only on a call that failed."""
 
     @property
     def is_gradient(self) -> bool:
@@ -97,7 +99,13 @@ class Op(NamedTuple):
 def with_backward(name: str, words: str, *routes: RouteSpec, **facts: object) -> tuple[Op, Op]:
     forward, backward = Op(name, name, words, routes, **facts), f"{name}_backward"  # type: ignore[arg-type]
     return forward, forward._replace(
-        name=backward, kind=backward, words=f"{words}'s gradient", follows=name, up_front=(), company=""
+        name=backward,
+        kind=backward,
+        words=f"{words}'s gradient",
+        follows=name,
+        up_front=(),
+        company="",
+        learnable=(),
     )
 
 

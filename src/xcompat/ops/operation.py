@@ -367,7 +367,7 @@ def operation_types(family: str) -> tuple[type[Operation[Any]], ...]:
     routes = {(op, route) for each in types for op in each.ops for route in each.routes}
     guards = {guard.id for each in types for guard in each.guards}
     missing = [
-        *(f"the route {each.name} of {op.name}" for op in declared.ops for each in op.routes
+        *(f"the route {each.name} of {op.name}" for op in declared.ops for each in (*op.routes, *op.learnable)
           if (op.name, each.name) not in routes),
         *(f"a guard and a quirk named {name}" for name in guards ^ {quirk.id for quirk in declared.quirks}),
     ]  # fmt: skip

@@ -464,6 +464,12 @@ def is_weight(tensor: Tensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or isinstance(tensor._base, torch.nn.Parameter)
 
 
+def untracked_view(fresh: Tensor, shape: torch.Size) -> Tensor:
+    """For a route's result. torch would refuse to add a parameter in place to a view made under `no_grad`."""
+    viewed: Tensor = _TORCH.ops.aten._unsafe_view.default(fresh, shape)
+    return viewed
+
+
 def shares_memory(one: Tensor, other: Tensor) -> bool:
     return bool(_C._is_alias_of(one, other))
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 from xcompat.calls import Call
 from xcompat.errors import XcompatError
-from xcompat.ops import DTYPES, LIBRARY_ROUTES, OPS, is_op, routes_of
-from xcompat.ops.family import GENERIC_ROUTES
+from xcompat.ops import DTYPES, OPS, is_op, is_route
 from xcompat.policy.model import Decision
 from xcompat.probing.results import CheckFinding, Result
 from xcompat.records import SCHEMA, from_json, to_json
@@ -89,8 +88,7 @@ def _check(record: LearnedRule | CheckFinding | tuple[Decision, ...]) -> None:
         raise ValueError(f"{record.call.op!r} is not an op")
     for each in record if isinstance(record, tuple) else getattr(record, "decisions", ()):
         check_subject(each)
-        own = (route for runtime in LIBRARY_ROUTES for route in routes_of(each.op, runtime))
-        if not each.routes or set(each.routes) - {route.name for route in (*own, *GENERIC_ROUTES)}:
+        if not each.routes or not all(is_route(each.op, route) for route in each.routes):
             raise ValueError(f"{list(each.routes)} are not routes of {each.op}")
         if each.exempt and not all(re.fullmatch(r"-[1-9][0-9]*", axis) for axis in each.exempt.sides):
             raise ValueError(f"{list(each.exempt.sides)} are not dimensions")

@@ -1,9 +1,20 @@
 """Layer norm and RMS norm, which every transformer uses."""
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.family import DECOMPOSED, IN_MOST_MODELS, LAST_RESORTS, NATIVE, Family, with_backward
+from xcompat.ops.family import (
+    DECOMPOSED,
+    GPUS,
+    IN_MOST_MODELS,
+    LAST_RESORTS,
+    NATIVE,
+    Family,
+    RouteSpec,
+    with_backward,
+)
 
 _ROUTES = (NATIVE, DECOMPOSED, *LAST_RESORTS)
+# Not on the CPU, whose kernel scales a row before it centres it, and so loses digits on a flat one.
+_AS_GROUP_NORM = RouteSpec("group_norm", "group norm's kernel", runtimes=GPUS)
 
 
 def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
@@ -24,7 +35,9 @@ def _reproducer(call: Call, route: str) -> str:
 
 FAMILY = Family(
     (
-        *with_backward("layer_norm", "layer norm", *_ROUTES, company=IN_MOST_MODELS),
+        *with_backward(
+            "layer_norm", "layer norm", *_ROUTES, company=IN_MOST_MODELS, learnable=(_AS_GROUP_NORM,)
+        ),
         *with_backward("rms_norm", "RMS norm", *_ROUTES),
     ),
     _cases,

@@ -1,13 +1,15 @@
 """They have one kernel in torch, and are intercepted only where the probe found it broken."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from xcompat.ops import private
 from xcompat.ops.operation import Operation, Values
-from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, tensors_in, widened
+from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, Route, Run, tensors_in, widened
+
+_LEAST_HALF_EPSILON = 1e-6
 
 
 def _scaled(values: Tensor, shape: list[int], weight: Tensor | None, epsilon: float) -> Tensor:
@@ -30,6 +32,22 @@ def _rms_norm(input: Tensor, shape: list[int], weight: Tensor | None, epsilon: f
     )
 
 
+class _AsGroupNorm(Route):
+    """Each row is a sample of one group. That takes two launches, where the formula takes about ten."""
+
+    def objections(self, operation: Operation[Values], args: Values) -> Iterator[str]:
+        if len(args[1]) > 1:
+            yield "it normalizes one dimension only"
+        if args[0].dtype == torch.float16 and args[4] < _LEAST_HALF_EPSILON:
+            yield "the kernel holds epsilon in float16, where it would underflow"
+
+    def kernel(self, operation: Operation[Values], like: Values, budget: int | None) -> Run:
+        shape = like[0].shape
+        return lambda args: private.untracked_view(
+            torch.group_norm(args[0].reshape(-1, shape[-1]), 1, *args[2:5]), shape
+        )
+
+
 class _Norm(Operation[Values]):
     def is_valid(self, args: Values) -> bool:
         input, shape = args[0], tuple(args[1])
@@ -50,7 +68,12 @@ class LayerNorm(_Norm):
     functions = ("aten::layer_norm",)
     ops = ("layer_norm", "layer_norm_backward")
     gradient_kernels = ("aten::native_layer_norm_backward",)
-    routes = {"native": TORCHS_OWN, "decomposed": Formula(_layer_norm), **ELSEWHERE}
+    routes = {
+        "native": TORCHS_OWN,
+        "decomposed": Formula(_layer_norm),
+        "group_norm": _AsGroupNorm(),
+        **ELSEWHERE,
+    }
 
     def layout(self, like: Values, taken: str) -> Callable[[Tensor], Tensor]:
         return Tensor.contiguous

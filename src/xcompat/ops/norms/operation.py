@@ -60,7 +60,8 @@ def _group_norm(*args: Any) -> Tensor:
     input, groups, weight, bias, epsilon = args[:5]
     grouped = widened(input).reshape(input.shape[0], groups, -1)
     variance, mean = torch.var_mean(grouped, -1, correction=0, keepdim=True)
-    return _affine(((grouped - mean) * (variance + epsilon).rsqrt()).view(input.shape), weight, bias, input)
+    normal = private.untracked_view((grouped - mean) * (variance + epsilon).rsqrt(), input.shape)
+    return _affine(normal, weight, bias, input)
 
 
 class BatchNorm(Operation[Values]):
