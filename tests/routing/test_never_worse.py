@@ -95,6 +95,19 @@ def test_export_gives_stocks_program(decisions, fast):
         assert list(programs()) == expected
 
 
+def test_routes_go_in_beside_another_packages_rule_for_export():
+    from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+    query = randn(2, 2, 8, 8)
+    with torch.library._scoped_library("aten", "FRAGMENT") as theirs:
+        torch.library.register_torch_dispatch(
+            "aten::scaled_dot_product_attention", FunctionalTensorMode, slip, lib=theirs
+        )
+        with spied(FLASH) as seen, installed(*NO_FLASH):
+            F.scaled_dot_product_attention(query, query, query)
+    assert seen == []
+
+
 def slip(*_):
     raise NameError("name 'tensr' is not defined")
 

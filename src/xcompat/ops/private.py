@@ -205,9 +205,10 @@ def decomposing_in_export(function: str) -> Callable[[], object]:
         return mode.__torch_dispatch__(op, types, args, kwargs)
 
     rules = _TORCH._library.simple_registry.singleton.find(function).torch_dispatch_rules
-    undo: Callable[[], object] = rules.register(
-        _TORCH._subclasses.functional_tensor.FunctionalTensorMode, rule
-    ).destroy
+    functional = _TORCH._subclasses.functional_tensor.FunctionalTensorMode
+    if rules.find(functional):  # torch takes one rule for an op, and another package has given it.
+        return lambda: None
+    undo: Callable[[], object] = rules.register(functional, rule).destroy
     return undo
 
 
