@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from xcompat.pipeline.configure import in_force
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -34,3 +36,12 @@ def private_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XCOMPAT_COMMAND", "xcompat")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     return home
+
+
+@pytest.fixture(autouse=True)
+def _nothing_stays_configured():
+    """`check()` leaves its configuration in force, and the process's next test would run under it."""
+    before = in_force()
+    yield
+    if in_force() is not before:
+        in_force().undo()
