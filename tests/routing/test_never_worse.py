@@ -15,6 +15,7 @@ from xcompat.ops.attention.operation import AttentionOperation
 from xcompat.ops.convolution import fast_path
 from xcompat.ops.convolution.operation import Convolution
 from xcompat.ops.operation import Guard
+from xcompat.policy.model import Decision
 
 pytestmark = needs_wrapping
 GUARDS = [quirk.id for quirk in QUIRKS]
@@ -105,6 +106,17 @@ def test_routes_go_in_beside_another_packages_rule_for_export():
         )
         with spied(FLASH) as seen, installed(*NO_FLASH):
             F.scaled_dot_product_attention(query, query, query)
+    assert seen == []
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_call_that_the_users_route_refuses_keeps_off_a_faulty_kernel(fast):
+    setting = Decision("cpu", "conv2d", "float32", ("onednn", "native"), ("float32", "onednn"), "", "user")
+    learned = rerouted("conv2d", "onednn", "native", source="learned")
+    operands = randn(2, 4, 8, 8), randn(4, 4, 3, 3)
+    expected = F.conv2d(*operands)
+    with spied(CONV) as seen, installed([setting], learned, fast=fast):
+        torch.testing.assert_close([F.conv2d(*operands) for _ in range(3)], [expected] * 3)
     assert seen == []
 
 

@@ -17,10 +17,10 @@ from xcompat.ops import (
     route_words,
     routes_of,
 )
-from xcompat.policy.model import ActiveGuard, Decision, Flag, Policy, Repair
+from xcompat.policy.model import STOCK, ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
 from xcompat.policy.quirks import concerns, is_expected
-from xcompat.policy.settings import STOCK, Settings
+from xcompat.policy.settings import Settings
 from xcompat.probing.devices import in_use
 from xcompat.probing.results import BROKEN, FAULTS, STATUS_WORDS, Report, Result, Subjects
 from xcompat.text import listing

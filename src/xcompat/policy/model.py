@@ -6,6 +6,9 @@ from typing import Literal
 from xcompat.calls import Exempt
 from xcompat.probing.setups import Setup
 
+STOCK = "stock"
+"""The route that leaves an op to torch."""
+
 
 @dataclass(frozen=True)
 class Decision:

@@ -12,11 +12,10 @@ from dataclasses import dataclass, field
 
 from xcompat.errors import UsageError
 from xcompat.ops import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, QUIRKS, routes_of
+from xcompat.policy.model import STOCK
 from xcompat.store import settings_file
 from xcompat.text import decode, shorten
 
-STOCK = "stock"
-"""The route that leaves an op to torch."""
 _SECTIONS = ("routes", "guards", "repairs", "flags", "options")
 _QUOTES_AND_INVISIBLES = "[\"'\u2018\u2019\u201c\u201d\u201e\ufeff\u200b-\u200f\u2060\x00\x1a]"
 _OPTIONS = ("keep_library_on", "tuned")

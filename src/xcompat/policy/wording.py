@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from xcompat.grouping import group_by
 from xcompat.ops import DTYPES, OPS, route_words
-from xcompat.policy.model import Decision, Policy
-from xcompat.policy.settings import STOCK
+from xcompat.policy.model import STOCK, Decision, Policy
 from xcompat.probing.results import FAULTS, Descriptor, Result
 from xcompat.text import capitalized, counted, listing, printable
 

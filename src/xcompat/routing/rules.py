@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xcompat.calls import Call, Exempt
 from xcompat.ops import DTYPES, family_of
 from xcompat.ops.operation import Ban
-from xcompat.policy.model import Decision, Policy
+from xcompat.policy.model import STOCK, Decision, Policy
 
 _STANDS_FOR = {"complex32": "float16"}
 _PRECEDENCE = {"user": 0, "learned": 1, "tuned": 2, "probe": 3}
@@ -79,12 +79,24 @@ def _has_trait(call: Call | None, decision: Decision) -> bool:
     return decision.source == "probe" and (call is None or decision.only in family_of(call.op).traits(call))
 
 
+def _as_set(setting: Decision, faults: list[Decision]) -> Rule:
+    """The user's route stands against any fault. Those behind it, for the calls that it cannot take, do not."""
+    chosen, *fallbacks = setting.routes
+    if chosen == STOCK:
+        return Rule(frozenset(), setting.routes, False, True)
+    faulty = {route for each in faults for route in each.avoid} - {chosen}
+    known = dict.fromkeys([chosen, *(route for each in faults for route in each.routes), *fallbacks])
+    routes = tuple(route for route in known if route not in faulty)
+    avoid = frozenset(faulty.union(setting.avoid))
+    return Rule(avoid, routes, bool(avoid), True)
+
+
 def _combined(decisions: list[Decision], verified: tuple[str, ...]) -> Rule:
     if not decisions:
         return Rule(frozenset(), verified, False)
     first = decisions[0]
     if first.source == "user":
-        return Rule(frozenset(first.avoid), first.routes, bool(first.avoid), True)
+        return _as_set(first, [each for each in decisions if each.source in ("learned", "probe")])
     # A tuned choice only orders the routes; a fault rules one out whatever else was decided.
     faults = [each for each in decisions if each.source != "tuned"]
     faulty = {route for each in faults for route in each.avoid}
