@@ -168,7 +168,8 @@ def _overrides(settings: Settings, results: ResultsBySubject, runtime: str) -> d
                 overrides[subject] = Decision(*subject, (), (STOCK,), "your settings say so", "user")
             elif any(route.name == chosen for route in routes_of(op, runtime)):
                 avoid = tuple(name for name in builtin_routes(op, runtime) if name != chosen)
-                routes = (chosen, *(route for route in _usable(listed) if route != chosen))
+                sound = _usable([each for each in listed if not each.only])
+                routes = (chosen, *(route for route in sound if route != chosen))
                 overrides[subject] = Decision(*subject, avoid, routes, "your settings say so", "user")
     return overrides
 

@@ -81,11 +81,11 @@ def _has_trait(call: Call | None, decision: Decision) -> bool:
 
 def _as_set(setting: Decision, faults: list[Decision]) -> Rule:
     """The user's route stands against any fault. Those behind it, for the calls that it cannot take, do not."""
-    chosen, *fallbacks = setting.routes
+    chosen = setting.routes[0]
     if chosen == STOCK:
         return Rule(frozenset(), setting.routes, False, True)
     faulty = {route for each in faults for route in each.avoid} - {chosen}
-    known = dict.fromkeys([chosen, *(route for each in faults for route in each.routes), *fallbacks])
+    known = dict.fromkeys(route for each in (setting, *faults) for route in each.routes)
     routes = tuple(route for route in known if route not in faulty)
     avoid = frozenset(faulty.union(setting.avoid))
     return Rule(avoid, routes, bool(avoid), True)
@@ -96,7 +96,7 @@ def _combined(decisions: list[Decision], verified: tuple[str, ...]) -> Rule:
         return Rule(frozenset(), verified, False)
     first = decisions[0]
     if first.source == "user":
-        return _as_set(first, [each for each in decisions if each.source in ("learned", "probe")])
+        return _as_set(first, [each for each in decisions if each.source == "learned"])
     # A tuned choice only orders the routes; a fault rules one out whatever else was decided.
     faults = [each for each in decisions if each.source != "tuned"]
     faulty = {route for each in faults for route in each.avoid}
