@@ -39,8 +39,8 @@ def private_home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _nothing_stays_configured():
-    """`check()` leaves its configuration in force, and the process's next test would run under it."""
+def _nothing_stays_configured(monkeypatch):
+    """The process's next test would run under it. Asking for `monkeypatch` undoes it before the patches go."""
     before = in_force()
     yield
     if in_force() is not before:

@@ -16,7 +16,6 @@ import xcompat
 from xcompat import XcompatWarning, configure
 from xcompat.calls import Watch
 from xcompat.pipeline import assessment, probe_run
-from xcompat.pipeline import configure as startup
 from xcompat.policy.model import Decision
 from xcompat.probing.results import Sweep, Trial
 from xcompat.probing.setups import Setup
@@ -33,9 +32,6 @@ def _planted(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     plant(BROKEN_ONEDNN)
     monkeypatch.setattr(child.Child, "__init__", lambda *_: pytest.fail("a child was started"))
-    yield
-    for configuration, *_ in list(startup._active):
-        configuration.undo()
 
 
 @pytest.fixture

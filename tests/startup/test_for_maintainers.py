@@ -9,17 +9,14 @@ from support.reports import CPU, plant, report
 
 from xcompat import XcompatWarning, configure
 from xcompat.pipeline import probe_run
-from xcompat.pipeline.configure import in_force
 from xcompat.routing import install
 
 BROKEN_FLASH = report({"sdpa flash": "crash"}, (CPU,))
 
 
 @pytest.fixture(autouse=True)
-def _undone(monkeypatch, tmp_path):
+def _in_an_empty_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    yield
-    in_force().undo()
 
 
 @pytest.fixture
