@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from xcompat.diagnosis.matching import Hit, clues_around, error_lines, is_known, went_on_after
+from xcompat.diagnosis.matching import APPS_MISTAKE, Hit, clues_around, error_lines, is_known, went_on_after
 from xcompat.diagnosis.normalising import Page
 
 GUESSED = "by-family"
@@ -82,8 +82,9 @@ _FAMILIES = (
     ("gpu-reset", r"\bamdgpu\b(?!-)|\bnvrm\b|nvlddmkm|\bgpu\b", r"\bhang\b|\bxid\b|ring \S+ timeout|gpu reset|is lost"),
     ("runtime-error", r"\b(?:cuda|hip|hsa)(?: runtime| driver)?[ _]?(?:status_)?(?:error|failure)", ""),
 )  # fmt: skip
-_APPS_MISTAKE = re.compile(
-    r"out ?of ?memory|not enough|allocate|allocation on|shape|size of|size mismatch|same device|device-side"
+# A guess from the words alone must rule out more than one from a traceback.
+_OTHER_TROUBLE = re.compile(
+    rf"{APPS_MISTAKE.pattern}|not enough|allocate|size of"
     r"|ordinal|forked|captur|state_dict|safetensors|\.(?:ckpt|gguf|pth?|json|png)\b|not in list"
     r"|(?:unrecognized|keyword|positional) argument|keyerror"
     r"|nameerror(?!.*(?:amdsmi|xformers|sageattn|flash_attn|triton))"
@@ -115,7 +116,7 @@ def family_hits(page: Page, hits: list[Hit]) -> list[Hit]:
         if start == end or is_known(page, number, hits, reach=0 if number == error else _WRAPPED):
             continue
         line = _words(page, number)
-        if _APPS_MISTAKE.search(line):
+        if _OTHER_TROUBLE.search(line):
             if number == error:
                 break
         elif not page.is_mere_mention(start) and (symptom := _family_of(line)):

@@ -23,6 +23,10 @@ _ERROR_LINE = re.compile(
     r"|\b(?:TritonMissing|Exception Message):|Exception during processing|\d{3} Client Error|Cannot access gated repo"
     r"|(?:CUDA|HIP)(?: error:)? out of memory|python[\w.]{0,9}: No module named"
 )
+APPS_MISTAKE = re.compile(
+    r"(?i)out ?of ?memory|allocation on|shape|size of tensor|size mismatch|same device|device-side"
+)
+"""No fault of the stack, whichever package reports it."""
 
 
 @dataclass(frozen=True)

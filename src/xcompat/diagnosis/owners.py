@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from xcompat.diagnosis.knowledge import Package, knowledge
-from xcompat.diagnosis.matching import Hit, is_known
+from xcompat.diagnosis.matching import APPS_MISTAKE, Hit, is_known
 from xcompat.diagnosis.normalising import Page
 from xcompat.diagnosis.tracebacks import innermost_frame, last_errors
 
@@ -14,9 +14,6 @@ _MISSING = re.compile(r"No module named '?([\w.]+)")
 _UNLOADED = re.compile(r"DLL load failed while importing (\w+)")
 _EXCEPTION_MODULE = re.compile(r"(?:^|Exception Type:\W+)((?:\w+\.)+)[A-Z]\w+(?::|$)", re.MULTILINE)
 _LIBRARY_LOADS = frozenset(["torch-library-load", "cudnn-load", "nvrtc-load"])
-_APPS_MISTAKE = re.compile(
-    r"(?i)out ?of ?memory|allocation on|shape|size of tensor|size mismatch|same device|device-side"
-)
 
 
 def package_hits(page: Page, hits: list[Hit]) -> list[Hit]:
@@ -24,7 +21,7 @@ def package_hits(page: Page, hits: list[Hit]) -> list[Hit]:
     for number in last_errors(page):
         if is_known(page, number, hits):
             break
-        if (found := _blamed(page, number)) and not _APPS_MISTAKE.search(page.lines[number]):
+        if (found := _blamed(page, number)) and not APPS_MISTAKE.search(page.lines[number]):
             package, symptom = found
             if package.id == "bitsandbytes" and any(hit.symptom == "bitsandbytes-import" for hit in hits):
                 symptom = "bitsandbytes-setup"  # It got through its import, and fails now that it is used.
