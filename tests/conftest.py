@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,14 @@ class RootIsNoPackage:
 def pytest_configure(config):
     os.environ["XCOMPAT_COMMAND"] = "xcompat"  # However pytest was started, also in a module's fixtures.
     config.pluginmanager.register(RootIsNoPackage())  # This file's own hooks reach only its folder.
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not (sys.platform == "linux" and torch.version.cuda and torch.cuda.is_available()):
+            pytest.skip("needs Linux, an NVIDIA card and a CUDA build of torch")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,13 +12,6 @@ from support.stacks import stacks
 
 __all__ = ["stacks"]
 SCENARIOS = Path(__file__).parent / "scenarios"
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not (
-        os.path.exists("/dev/nvidiactl") or shutil.which("nvidia-smi")
-    ):
-        pytest.skip("needs an NVIDIA card")
 
 
 def pytest_collection_modifyitems(items):

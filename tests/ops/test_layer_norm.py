@@ -16,8 +16,7 @@ from xcompat.ops.operation import dtype_name, operation_for
 
 pytestmark = needs_wrapping
 OPS = ("layer_norm", "rms_norm")
-_NEEDS_A_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA card")
-DEVICES = ("cpu", pytest.param("cuda", marks=[pytest.mark.gpu, _NEEDS_A_CARD]))
+DEVICES = ("cpu", pytest.param("cuda", marks=pytest.mark.gpu))
 APP = """
 import torch, xcompat
 xcompat.configure(strict=True, routes={"rms_norm": "decomposed"})
