@@ -132,16 +132,6 @@ def test_a_card_without_fast_attention_gets_chunks():
     assert "Large calls run in chunks" in str(policy)
 
 
-def test_a_route_that_is_wrong_for_some_calls_is_no_fallback_for_the_users():
-    found = report({"sdpa flash": "wrong"})
-    partly = (
-        replace(each, only=("causal calls",)) if each.status == "wrong" else each for each in found.results
-    )
-    policy = decide(replace(found, results=tuple(partly)), from_arguments(routes={"sdpa": "cudnn"}))
-    routes = decision(policy, "sdpa").routes
-    assert routes[0] == "cudnn" and "efficient" in routes and "flash" not in routes
-
-
 def test_the_users_routes_win_and_later_ones_win_over_earlier():
     routes = {"conv*": "native", "conv2d fp16": "stock", "conv3d cuda:1": "library", "group_norm": "native"}
     policy = decide(report({"conv2d cudnn": "crash"}, (NVIDIA, SECOND)), from_arguments(routes=routes))

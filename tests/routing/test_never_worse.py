@@ -1,14 +1,16 @@
 """What stock torch gives, xcompat gives too: at the edges of each op, in export, and when our own code slips."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from support.faults import CONV, FLASH
 from support.policies import installed, needs_wrapping, randn, rerouted, spied
+from support.reports import CPU, report
 
-from xcompat import XcompatWarning
+from xcompat import XcompatWarning, decide
 from xcompat.ops import QUIRKS, private
 from xcompat.ops.attention import kernels
 from xcompat.ops.attention.operation import AttentionOperation
@@ -16,6 +18,8 @@ from xcompat.ops.convolution import fast_path
 from xcompat.ops.convolution.operation import Convolution
 from xcompat.ops.operation import Guard
 from xcompat.policy.model import Decision
+from xcompat.policy.settings import from_arguments
+from xcompat.routing.install import Installation
 
 pytestmark = needs_wrapping
 GUARDS = [quirk.id for quirk in QUIRKS]
@@ -118,6 +122,38 @@ def test_a_call_that_the_users_route_refuses_keeps_off_a_faulty_kernel(fast):
     with spied(CONV) as seen, installed([setting], learned, fast=fast):
         torch.testing.assert_close([F.conv2d(*operands) for _ in range(3)], [expected] * 3)
     assert seen == []
+
+
+@pytest.mark.parametrize(
+    ("faults", "causal"),
+    [
+        ({"sdpa flash": "wrong"}, True),
+        ({"sdpa flash": "crash", "sdpa math": "wrong", "sdpa chunked": "wrong"}, False),
+    ],
+)
+def test_a_route_behind_the_users_takes_just_the_kinds_of_call_that_it_gets_right(faults, causal):
+    found = report(faults, (CPU,))  # Synthetic: what is wrong is so only for causal calls.
+    results = (replace(each, only=("causal calls",) * (each.status == "wrong")) for each in found.results)
+    policy = decide(replace(found, results=tuple(results)), from_arguments(routes={"sdpa": "float32"}))
+    heads = [randn(2, 2, 8, 8)] * 3  # The user's route takes only half precision.
+    expected = F.scaled_dot_product_attention(*heads, is_causal=causal)
+    with spied(FLASH) as seen:
+        installation = Installation(policy)
+        try:
+            torch.testing.assert_close(F.scaled_dot_product_attention(*heads, is_causal=causal), expected)
+        finally:
+            installation.undo()
+    assert seen == []
+
+
+@pytest.mark.parametrize("route", ["chunked", "math"])
+def test_a_frozen_models_attention_takes_a_parameter_in_place(route):
+    heads, offset = randn(2, 5, 3, 8).transpose(1, 2), torch.ones(8, requires_grad=True)
+    with installed(rerouted("sdpa", "flash", route)), torch.no_grad():
+        features = F.scaled_dot_product_attention(heads, heads, heads)
+    features.add_(offset).sum().backward()
+    assert offset.grad.tolist() == [30] * 8
+    assert features.stride() == heads.stride()
 
 
 def slip(*_):

@@ -79,6 +79,11 @@ def decide(
         for decision in _decisions(subject, listed, runtime, failed.get(subject))
         if decision.routes or subject not in mended
     ]
+    decisions += (
+        decision
+        for subject, setting in overrides.items()
+        for decision in _behind(setting, results.get(subject, []))
+    )
     cards = [device for device in devices if device.id is not None and device.runtime == runtime]
     whole_machine = all(device in probed for device in in_use(cards, report.environment.devices))
     remedies = _flags(found, untested, overrides.values(), runtime) if whole_machine else ()
@@ -124,12 +129,25 @@ def _decisions(
     """That for all calls, if any, then one for each trait that a fault keeps to."""
     if general := _decision(subject, results, runtime, failed_check):
         yield general
-    for trait in dict.fromkeys(trait for result in results for trait in result.only if not failed_check):
+    if not failed_check:
+        yield from _for_traits(subject, results)
+
+
+def _for_traits(subject: Subject, results: list[Result]) -> Iterator[Decision]:
+    for trait in dict.fromkeys(trait for result in results for trait in result.only):
         faults = [each for each in results if trait in each.only]
         reasons = [f"{route_words(subject[1], each.route)} {STATUS_WORDS[each.status]}" for each in faults]
         routes = _usable([each for each in results if each not in faults])
         avoid = tuple(each.route for each in faults)
         yield Decision(*subject, avoid, routes, f"for {trait}, {listing(reasons)}", only=trait)
+
+
+def _behind(setting: Decision, results: list[Result]) -> Iterator[Decision]:
+    """The routes behind the user's are still kept from the kinds of call that they get wrong."""
+    chosen = setting.routes[0]
+    others = [each for each in results if chosen not in (each.route, STOCK)]
+    for decision in _for_traits((setting.device, setting.op, setting.dtype), others):
+        yield replace(decision, routes=(chosen, *decision.routes))
 
 
 def _decision(
@@ -168,8 +186,7 @@ def _overrides(settings: Settings, results: ResultsBySubject, runtime: str) -> d
                 overrides[subject] = Decision(*subject, (), (STOCK,), "your settings say so", "user")
             elif any(route.name == chosen for route in routes_of(op, runtime)):
                 avoid = tuple(name for name in builtin_routes(op, runtime) if name != chosen)
-                sound = _usable([each for each in listed if not each.only])
-                routes = (chosen, *(route for route in sound if route != chosen))
+                routes = (chosen, *(route for route in _usable(listed) if route != chosen))
                 overrides[subject] = Decision(*subject, avoid, routes, "your settings say so", "user")
     return overrides
 

@@ -96,7 +96,7 @@ def _combined(decisions: list[Decision], verified: tuple[str, ...]) -> Rule:
         return Rule(frozenset(), verified, False)
     first = decisions[0]
     if first.source == "user":
-        return _as_set(first, [each for each in decisions if each.source == "learned"])
+        return _as_set(first, [each for each in decisions if each.source in ("learned", "probe")])
     # A tuned choice only orders the routes; a fault rules one out whatever else was decided.
     faults = [each for each in decisions if each.source != "tuned"]
     faulty = {route for each in faults for route in each.avoid}

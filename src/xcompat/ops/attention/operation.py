@@ -162,7 +162,9 @@ def _laid_out(output: Tensor, order: tuple[int, ...] | None) -> Tensor:
     if order is None:
         return output.contiguous()
     stored = output.permute(order)
-    return output if stored.is_contiguous() else stored.contiguous().movedim(tuple(range(len(order))), order)
+    if stored.is_contiguous():
+        return output
+    return private.untracked_view(stored.contiguous().movedim(tuple(range(len(order))), order), output.shape)
 
 
 OPERATIONS = (AttentionOperation, AttentionBackward)
