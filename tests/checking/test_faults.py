@@ -201,6 +201,25 @@ def test_an_abort_above_a_size_costs_two_crashes_at_any_number_of_sizes(machine)
 
 
 @pytest.mark.rig
+def test_a_fault_of_one_long_side_is_learned_though_the_narrowest_call_gives_zeros(machine):
+    script = (
+        "import sys, torch, torch.nn.functional as F; x = torch.randn(*map(int, sys.argv[1:]))\n"
+        "found, exact = (F.layer_norm(each, x.shape[-1:]) for each in (x, x.double()))\n"
+        "print('right' if (found - exact).abs().max() < 1e-3 else 'wrong')"
+    )
+    machine.breaks(Fault("aten::native_layer_norm", "wrong", more_rows_than=200))
+    for command, shape in [("check", (300, 64)), ("run", (1000, 8))]:
+        assert machine.xcompat(command, "--", sys.executable, "-c", script, *shape).stdout == right(1)
+
+
+@pytest.mark.rig
+def test_the_summary_of_a_run_gives_an_ops_latest_lesson(machine):
+    machine.breaks(Fault(SILU, "wrong", larger_than=100_000), Fault(SILU, "wrong", shape=(2, 32, 16, 16)))
+    lessons = [line for line in machine.app("check", 64, 16).stderr.splitlines() if "now use" in line]
+    assert "Calls on more than" in lessons[0] and "All such calls" in lessons[-1]
+
+
+@pytest.mark.rig
 def test_a_second_fault_leaves_no_call_spared(machine):
     machine.breaks(Fault(SILU, "wrong", larger_than=100_000))
     machine.app("check", 64)

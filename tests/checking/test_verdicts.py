@@ -206,6 +206,14 @@ def test_bad_input_is_not_blamed_on_a_kernel(in_weights):
     assert ("in its weights" in finding.message, stored.learned()) == (in_weights, [])
 
 
+def test_nan_that_is_made_outside_any_module_is_traced_to_its_op():
+    zeros = torch.zeros(4, 8)
+    with xcompat.check() as result:
+        AutoencoderKL(1)(zeros / zeros.norm())
+    (finding,) = result.findings
+    assert finding.op == "aten::div.Tensor" and "is the first to give NaN" in finding.message
+
+
 def test_threads_are_seen_whenever_they_began():
     model, x = nn.Tanh(), torch.ones(3)
     with ThreadPoolExecutor(1) as earlier:

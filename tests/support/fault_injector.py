@@ -64,6 +64,7 @@ def _applies(torch, fault, args):
         and fault["dtype"] in (None, str(first.dtype).removeprefix("torch."))
         and fault["shape"] in (None, list(first.shape))
         and first.numel() > fault["larger_than"]
+        and (first.shape or [1])[0] > fault["more_rows_than"]
     )
 
 

@@ -24,6 +24,7 @@ class Fault(NamedTuple):
     transposed: bool | None = None
     """For aten::_convolution and aten::convolution_backward, which then fail only on their way into oneDNN."""
     larger_than: int = 0
+    more_rows_than: int = 0
 
 
 def broken(folder, *faults):

@@ -216,7 +216,7 @@ class Checker:
                 self._mender.tell(finding)
             self._overflow = finding
         elif found == "nan":
-            own = sentences.undefined(call, comparison.verdict == "right") if call.module else None
+            own = sentences.undefined(call, comparison.verdict == "right")
             self._source_of_nan = self._overflow if self._overflow and taint(attempt.before) else own
 
     def _spread(self, attempt: Attempt, signature: Signature) -> None:

@@ -43,7 +43,7 @@ class Mender:
         at = next((at for at, each in enumerate(findings) if subject(each) == subject(finding)), None)
         if at is None:
             findings.append(finding)
-        elif findings[at].mended and not finding.mended:
+        elif findings[at].mended:  # The later lesson has replaced the earlier.
             findings[at] = finding
         elif not said:
             return

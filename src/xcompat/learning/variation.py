@@ -48,6 +48,10 @@ class Variation:
     def passes(self, call: Call) -> bool:
         return all(reply.status == "ok" for reply, _ in self._replies(call))
 
+    def _clears_a_side(self, narrow: Call) -> bool:
+        """Its other sides are so short that the result may be trivial, as the norm of one value is."""
+        return all(reply.status == "ok" and not reply.is_blank for reply, _ in self._replies(narrow))
+
     def fails_alike(self, call: Call) -> bool:
         return any(_manner(reply) == _manner(original) for reply, original in self._replies(call))
 
@@ -76,7 +80,7 @@ class Variation:
         limits = {
             str(axis - len(call.lead_shape)): short
             for axis, (long, short, narrow) in enumerate(sides)
-            if short < long and not self.passes(narrow)
+            if short < long and not self._clears_a_side(narrow)
         }
         return Exempt(
             math.prod(largest.lead_shape),

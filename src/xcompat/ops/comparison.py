@@ -29,6 +29,8 @@ class Comparison(NamedTuple):
     """Relative to the largest right value; infinite for NaN."""
     reason: str = ""
     """Why it is unchecked."""
+    is_blank: bool = False
+    """The right result is all zeros, which many a faulty kernel gives too."""
 
 
 def _elements(value: Any) -> int:
@@ -213,7 +215,8 @@ class _Judge:
                 return Comparison("overflow" if huge else "wrong", gap / (scale or 1))
             worst = max(worst, gap / (scale or 1))
             overflows |= _is_inexact(got) and bool((right.isfinite() & ~got.to(right.dtype).isfinite()).any())
-        return Comparison("overflow" if overflows else "right", worst)
+        is_blank = not any(each.any() for each in tensors_in(self._right[:1]))
+        return Comparison("overflow" if overflows else "right", worst, is_blank=is_blank)
 
 
 def compare(

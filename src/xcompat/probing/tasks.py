@@ -45,6 +45,8 @@ class CaseReply(Reply):
     error: float = 0.0
     first_seconds: float = 0.0
     seconds: float = 0.0
+    is_blank: bool = False
+    """The right result of an app's call was all zeros."""
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def _examine_as_check(prepared: PreparedCall, task: Case) -> CaseReply:
         if found.verdict == "wrong":
             return CaseReply("wrong", f"it is off by {found.error:.2g} of its largest value", taken=taken)
         del outputs
-    return CaseReply(taken=taken, first_seconds=seconds[0], seconds=min(seconds))
+    return CaseReply(taken=taken, first_seconds=seconds[0], seconds=min(seconds), is_blank=found.is_blank)
 
 
 def run(task: Case) -> CaseReply:
