@@ -1,5 +1,6 @@
 """Advice fits what the log shows: its settings, its card and its paths. The logs are synthetic."""
 
+import io
 import json
 import os
 
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 
 from xcompat import explain
 from xcompat.cli.app import build_app
+from xcompat.diagnosis import examine_stream
 from xcompat.launchers.installing import install, uninstall
 
 LINUX = 'File "/app/a.py"\n'
@@ -204,3 +206,16 @@ def test_an_app_that_has_xcompat_is_not_told_to_get_it(tmp_path, given):
 def test_the_log_tells_whether_xcompat_was_running(log, got_past):
     found = explain("ComfyUI\n" + log.format(NO_ENGINE))[0]
     assert ("got past xcompat" in found.coverage, "`xcompat run" not in found.fix) == (got_past, got_past)
+
+
+def test_advice_to_check_is_not_followed_by_a_denial():
+    (found,) = explain("ComfyUI\nnodes.py:1: RuntimeWarning: invalid value encountered in cast")
+    assert "xcompat check" in found.fix and "does not handle" not in found.coverage
+
+
+@pytest.mark.parametrize(
+    "error", ["", "RuntimeError: mat1 and mat2 shapes cannot be multiplied (2x7 and 8x8)"]
+)
+def test_only_a_log_without_an_error_is_said_to_hold_no_cause(error):
+    steps = examine_stream(io.BytesIO(f"got prompt\n{error}\n".encode())).next_steps
+    assert ("leaves no cause in the log" in steps[0]) == (not error)

@@ -101,7 +101,8 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
     install = f"`xcompat install {hints.quoted(folder) if folder else 'FOLDER'}`"
     if policy.stranded:
         fix = "Try the fix above. " if report.environment.findings else ""
-        return f"{fix}To ask for help, share what {hints.command('report', app)} prints."
+        check = "`xcompat check -- COMMAND` tries more routes, on the calls of your own run. "
+        return f"{fix}{check}To ask for help, share what {hints.command('report', app)} prints."
     if policy.allows_a_fault:
         return f"Remove that route from {printable(policy.settings_file)}."
     if not report.settled:

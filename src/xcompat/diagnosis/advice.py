@@ -80,11 +80,11 @@ def fix_for(
     return text.replace("--app FOLDER", f"--app {app_argument(context)}")
 
 
-def coverage(handled: bool, run_helps: bool, context: Context) -> str:
+def coverage(handled: bool, may_help: bool, context: Context) -> str:
     """What xcompat can do about a fault that struck where it was not seen to be running."""
     location, name = context.location, "xcompat" if context.app.name else "xcompat.configure()"
     if not handled:
-        return f"{name} alone may not be enough for this." if run_helps else f"{name} does not handle this."
+        return f"{name} alone may not be enough for this." if may_help else f"{name} does not handle this."
     if location.has_xcompat:
         return (
             "xcompat handles this and is installed in this app, but the log does not show it running. "

@@ -140,12 +140,14 @@ def _examine(
         or any(hit.start > place and hit.symptom not in knowledge().survived for hit in warned)
     ):
         return Explanation(diagnoses, (), words, protected)
-    return Explanation((), diagnoses, words, protected, _next_steps(context, protected))
+    return Explanation((), diagnoses, words, protected, _next_steps(context, protected, other is not None))
 
 
-def _next_steps(context: Context, protected: bool) -> tuple[str, ...]:
+def _next_steps(context: Context, protected: bool, has_an_error: bool) -> tuple[str, ...]:
     steps = (
-        "A black or noisy image, a hang or a bare crash leaves no cause in the log.",
+        "If you suspect the GPU stack all the same, these commands will tell."
+        if has_an_error
+        else "A black or noisy image, a hang or a bare crash leaves no cause in the log.",
         f"To find the op behind it, start the app with {advice.started_with('check', context)}.",
         f"To test the app's GPU stack, run `xcompat probe --app {advice.app_argument(context)}`.",
         f"To protect the app from then on, start it with {advice.started_with('run', context)}.",
@@ -195,7 +197,8 @@ def _describe(
             coverage = got_past if handled and candidate.severity == "fatal" else ""
         else:
             needed = handled or candidate.severity != "harmless"
-            coverage = advice.coverage(handled, run_helps, context) if needed else ""
+            may_help = run_helps or (not is_excepted and any("{check}" in step for step in signature.fix))
+            coverage = advice.coverage(handled, may_help, context) if needed else ""
         yield Diagnosis(
             id=signature.id,
             title=signature.title,
