@@ -192,7 +192,7 @@ class _Judge:
         return bool(self._gaps(got, _copied(alike, TO_FLOAT64))[0].max() <= self._allowed * scale)
 
     def verdict(self) -> Comparison:
-        worst, overflows = 0.0, False
+        worst, overflows, may_be_blank = 0.0, False, True
         for index, (got, right) in enumerate(zip(self._got, self._right, strict=False)):
             if not (isinstance(got, Tensor) and isinstance(right, Tensor) and right.numel()):
                 continue
@@ -200,6 +200,7 @@ class _Judge:
                 return Comparison("unchecked", reason="the CPU's result has another shape")
             if (error := _plain_error(got, right)) <= self._allowed:
                 worst = max(worst, error)
+                may_be_blank &= index > 0  # Zeros have no plain error.
                 continue
             gaps, scale = self._gaps(got, right)
             gap = float(gaps.max())
@@ -215,7 +216,7 @@ class _Judge:
                 return Comparison("overflow" if huge else "wrong", gap / (scale or 1))
             worst = max(worst, gap / (scale or 1))
             overflows |= _is_inexact(got) and bool((right.isfinite() & ~got.to(right.dtype).isfinite()).any())
-        is_blank = not any(each.any() for each in tensors_in(self._right[:1]))
+        is_blank = may_be_blank and not any(each.any() for each in tensors_in(self._right[:1]))
         return Comparison("overflow" if overflows else "right", worst, is_blank=is_blank)
 
 
