@@ -190,15 +190,15 @@ def _describe(
         needs_no_run = protected or is_beyond_reach or context.location.has_xcompat
         is_excepted = bool(clues & signature.instead.keys())
         handled = signature.handled and not (is_beyond_reach or is_excepted or families.GUESSED in clues)
-        run_helps = not is_excepted and any("{run}" in step for step in signature.fix)
+        steps = "" if is_excepted else " ".join(signature.fix)
+        run_helps = "{run}" in steps
         app = advice.app_argument(context)
         if protected:
             got_past = f"{own_messages.GOT_PAST} `xcompat report --app {app}` helps to report it."
             coverage = got_past if handled and candidate.severity == "fatal" else ""
         else:
             needed = handled or candidate.severity != "harmless"
-            may_help = run_helps or (not is_excepted and any("{check}" in step for step in signature.fix))
-            coverage = advice.coverage(handled, may_help, context) if needed else ""
+            coverage = advice.coverage(handled, run_helps or "{check}" in steps, context) if needed else ""
         yield Diagnosis(
             id=signature.id,
             title=signature.title,

@@ -145,7 +145,9 @@ def _for_traits(subject: Subject, results: list[Result]) -> Iterator[Decision]:
 def _behind(setting: Decision, results: list[Result]) -> Iterator[Decision]:
     """The routes behind the user's are still kept from the kinds of call that they get wrong."""
     chosen = setting.routes[0]
-    others = [each for each in results if chosen not in (each.route, STOCK)]
+    if chosen == STOCK:
+        return
+    others = [each for each in results if each.route != chosen]
     for decision in _for_traits((setting.device, setting.op, setting.dtype), others):
         yield replace(decision, routes=(chosen, *decision.routes))
 
