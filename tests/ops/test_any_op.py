@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from support import opinfo
-from support.policies import needs_wrapping
+from support.policies import needs_wrapping, routed_by
 from support.reports import CPU, report
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -22,7 +22,6 @@ from xcompat.ops.matmul import operation as matmul
 from xcompat.ops.operation import operation_for
 from xcompat.ops.route import map_tensors
 from xcompat.policy.model import Decision
-from xcompat.routing.install import Installation
 
 pytestmark = needs_wrapping
 aten = torch.ops.aten
@@ -103,11 +102,8 @@ def test_any_op_can_be_routed_in_an_app(names):
                 if operation.why_incomparable(()):
                     continue
                 decision = Decision("cpu", name, "float32", ("native",), ("float64",), "a test", "learned")
-                installation = Installation(replace(policy, decisions=(decision,)))
-                try:
+                with routed_by(replace(policy, decisions=(decision,))):
                     found = evaluate(info, sample)
-                finally:
-                    installation.undo()
                 wrong += (f"{name}: {each:.200}" for each in opinfo._differences(found, stock, {}, 2e-3))
     assert wrong == [] and {"aten::_to_copy", "aten::copy_", "aten::silu_backward"} <= routed
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.faults import CONV, FLASH
-from support.policies import cpu_policy, installed, needs_wrapping, randn, rerouted, spied
+from support.policies import cpu_policy, installed, needs_wrapping, randn, rerouted, routed_by, spied
 
 from xcompat import XcompatWarning
 from xcompat.ops import cases_for, private
@@ -21,7 +21,6 @@ from xcompat.probing.setups import Setup
 from xcompat.probing.tasks import Case, Describe, TorchWorker
 from xcompat.probing.worker import case, describe
 from xcompat.routing.flags import Flags
-from xcompat.routing.install import Installation
 
 INVALID = "HIP error: invalid argument"
 
@@ -126,11 +125,8 @@ def test_an_rnn_module_loads_where_cudnn_has_no_rnns(packings):
 
 def test_an_rnn_module_waits_for_an_open_verdict_before_cudnn_may_abort(packings):
     verdict = cpu_policy(rerouted("rnn", "onednn", "stepwise"))
-    installation = Installation(cpu_policy(open={"cpu": ("rnn float32",)}), examine=lambda need: verdict)
-    try:
+    with routed_by(cpu_policy(open={"cpu": ("rnn float32",)}), examine=lambda need: verdict):
         torch.nn.LSTM(4, 4)
-    finally:
-        installation.undo()
     assert packings == []
 
 

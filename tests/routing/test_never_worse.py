@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.faults import CONV, FLASH
-from support.policies import installed, needs_wrapping, randn, rerouted, spied
+from support.policies import installed, needs_wrapping, randn, rerouted, routed_by, spied
 from support.reports import CPU, report
 
 from xcompat import XcompatWarning, decide
@@ -19,7 +19,6 @@ from xcompat.ops.convolution.operation import Convolution
 from xcompat.ops.operation import Guard
 from xcompat.policy.model import Decision
 from xcompat.policy.settings import from_arguments
-from xcompat.routing.install import Installation
 
 pytestmark = needs_wrapping
 GUARDS = [quirk.id for quirk in QUIRKS]
@@ -137,12 +136,8 @@ def test_a_route_behind_the_users_takes_just_the_kinds_of_call_that_it_gets_righ
     policy = decide(replace(found, results=tuple(results)), from_arguments(routes={"sdpa": "float32"}))
     heads = [randn(2, 2, 8, 8)] * 3  # The user's route takes only half precision.
     expected = F.scaled_dot_product_attention(*heads, is_causal=causal)
-    with spied(FLASH) as seen:
-        installation = Installation(policy)
-        try:
-            torch.testing.assert_close(F.scaled_dot_product_attention(*heads, is_causal=causal), expected)
-        finally:
-            installation.undo()
+    with spied(FLASH) as seen, routed_by(policy):
+        torch.testing.assert_close(F.scaled_dot_product_attention(*heads, is_causal=causal), expected)
     assert seen == []
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support.policies import cpu_policy, needs_wrapping, randn, rerouted, spied
+from support.policies import cpu_policy, needs_wrapping, randn, rerouted, routed_by, spied
 from torch.nn import functional as F
 
 from xcompat.ops import DTYPES, OPS, private
@@ -34,11 +34,8 @@ def all_open(*faults, fast=True, seconds=0.0):
         asked.extend(dict.fromkeys(op for _, op, _ in need.subjects))
         return policy()
 
-    installation = Installation(policy(), fast=fast, examine=examine)
-    try:
+    with routed_by(policy(), fast=fast, examine=examine):
         yield asked
-    finally:
-        installation.undo()
 
 
 @pytest.mark.parametrize("fast", [False, True])

@@ -13,6 +13,7 @@ from unittest import mock
 
 import pytest
 import torch
+from support.policies import routed_by
 from support.reports import CPU, NVIDIA, report
 from torch.utils._pytree import tree_flatten, tree_map
 
@@ -21,7 +22,6 @@ from xcompat.calls import Call
 from xcompat.ops import LIBRARY, LIBRARY_ROUTES, OPS, builtin_routes, routes_of, tolerance
 from xcompat.policy.settings import from_arguments
 from xcompat.routing import recovery
-from xcompat.routing.install import Installation
 
 _FUNCTIONAL = "nn.functional."
 SAMPLES = {
@@ -174,12 +174,11 @@ def _forced(op, route, device):
     name = LIBRARY if route == LIBRARY_ROUTES[device] and op != "sdpa" else route
     pattern = f"{op}*" if f"{op}_backward_data" in OPS else op
     settings = from_arguments(routes={pattern: name} if route else {})
-    installation = Installation(decide(machine, settings), fast=True)
-    try:
-        with mock.patch.object(recovery, "attempt", wraps=recovery.attempt) as attempts:
-            yield attempts
-    finally:
-        installation.undo()
+    with (
+        routed_by(decide(machine, settings), fast=True),
+        mock.patch.object(recovery, "attempt", wraps=recovery.attempt) as attempts,
+    ):
+        yield attempts
 
 
 def mismatches(op, route, device, dtypes, most=None, names=None):

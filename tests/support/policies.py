@@ -36,12 +36,16 @@ def cpu_policy(*decisions, guards=False, **fields):
 
 
 @contextlib.contextmanager
-def installed(*decisions, watch=None, fast=False, **fields):
-    installation = Installation(cpu_policy(*decisions, **fields), watch, fast)
+def routed_by(policy, **options):
+    installation = Installation(policy, **options)
     try:
         yield
     finally:
         installation.undo()
+
+
+def installed(*decisions, watch=None, fast=False, **fields):
+    return routed_by(cpu_policy(*decisions, **fields), watch=watch, fast=fast)
 
 
 @contextlib.contextmanager
