@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Fill = Literal["normal", "positive", "causal", "sparse", "masked_rows", "distinct", "boxes", "between_pixels"]
+REMEMBERED_SIGNATURES = 8192
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,13 @@ def edit(file, old, new):
             "the route stepwise of rnn",
         ),
         (lambda family: edit(family / "operation.py", '"rnn-layout"', '"rnn-other"'), "rnn-layout"),
+        (
+            lambda family: edit(family / "__init__.py", "(RECURRENT,)", "()"),
+            "an operation for aten::lstm.input",
+        ),
+        (lambda family: edit(family / "__init__.py", "may_refuse=True,", ""), "rnn-layout in the overloads"),
     ],
-    ids=["a module", "its declaration", "a route", "a guard"],
+    ids=["a module", "its declaration", "a route", "a guard", "its overloads", "a cause to intercept"],
 )
 def test_an_incomplete_family_is_refused(package, damage, lacks):
     damage(package / "ops" / "rnn")

@@ -10,10 +10,9 @@ from support.policies import cpu_policy, needs_wrapping, randn, rerouted, spied
 from xcompat.calls import Exempt
 from xcompat.ops import private
 from xcompat.ops.convolution import direct
-from xcompat.ops.operation import operation_for
 from xcompat.routing.flags import Flags
+from xcompat.routing.gate import Gate
 from xcompat.routing.on_demand import GrowingRules
-from xcompat.routing.router import Router
 
 
 @needs_wrapping
@@ -21,13 +20,15 @@ from xcompat.routing.router import Router
 def test_a_direct_call_reaches_the_library_only_if_it_is_exempt(side, reaches_the_library, monkeypatch):
     (decision,) = rerouted("conv2d", "onednn", "native", dtypes=["float32"], exempt=Exempt(4096, 4096))
     policy = cpu_policy([replace(decision, avoid=("cudnn", "onednn"))])
-    router = Router(operation_for("aten::_convolution", "cpu"), GrowingRules(policy), Flags(policy), None)
+    gate = Gate(
+        "aten::_convolution", "cpu", private.current_kernel, GrowingRules(policy), Flags(policy), None
+    )
     with monkeypatch.context() as patch:
         patch.setattr(
             private, "current_kernel", lambda *_: lambda *_: pytest.fail("The router was passed by.")
         )
         patch.setattr(private, "override", lambda function, device, kernel: kernel)
-        (kernel,) = direct.intercept_direct_calls(router)
+        (kernel,) = direct.intercept_direct_calls(gate)
     image, weight = randn(2, 8, side, side), randn(8, 8, 3, 3)
     with spied(CONV) as seen:
         got = kernel(image, weight, [0, 0], [1, 1], [1, 1], 1, False, False, True)

@@ -13,10 +13,9 @@ from support.reports import CPU, report
 from xcompat import XcompatWarning, decide
 from xcompat.ops import QUIRKS, private
 from xcompat.ops.attention import kernels
-from xcompat.ops.attention.operation import AttentionOperation
 from xcompat.ops.convolution import fast_path
 from xcompat.ops.convolution.operation import Convolution
-from xcompat.ops.operation import Guard
+from xcompat.ops.operation import Guard, operation_for
 from xcompat.policy.model import Decision
 from xcompat.policy.settings import from_arguments
 
@@ -220,7 +219,7 @@ def test_attention_of_any_rank(shape, decisions):
 
 
 def test_a_route_says_why_it_cannot_take_a_call():
-    operation = AttentionOperation("aten::scaled_dot_product_attention", "cpu")
+    operation = operation_for("aten::scaled_dot_product_attention", "cpu")
     call = kernels.Attention(randn(2, 4, 8), randn(2, 4, 8), randn(2, 4, 16))
     assert operation.objections("flash", call, "math") == [
         "the operands are not 4D with one batch size, or are empty",

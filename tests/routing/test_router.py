@@ -15,8 +15,7 @@ from torch import nn
 from torch.nn.functional import scaled_dot_product_attention as imported_earlier
 
 from xcompat.calls import Watch
-from xcompat.ops import FAMILIES, QUIRKS, private
-from xcompat.ops.operation import operation_types
+from xcompat.ops import OVERLOADS, QUIRKS, private
 from xcompat.policy.model import Decision, Flag, Policy, Repair
 from xcompat.probing.setups import Setup
 from xcompat.routing.install import Installation
@@ -229,12 +228,7 @@ def test_an_invalid_call_raises_torchs_own_error(name):
 
 
 def test_undo_restores_the_dispatcher_and_the_flags():
-    functions = [
-        function
-        for family in FAMILIES
-        for kind in operation_types(family)
-        for function in filter(private.exists, kind.functions)
-    ]
+    functions = [function for each in OVERLOADS for function in filter(private.exists, each.functions)]
 
     def state():
         tables = [sorted(torch._C._dispatch_dump(function).splitlines()) for function in functions]

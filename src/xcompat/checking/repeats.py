@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xcompat.calls import Observer
+from xcompat.calls import REMEMBERED_SIGNATURES, Observer
 from xcompat.checking.checker import Checker, Signature
 from xcompat.checking.scanning import taint
 from xcompat.ops import private
-from xcompat.ops.operation import REMEMBERED_SIGNATURES, fingerprint
+from xcompat.ops.operation import fingerprint
 
 
 class Repeats:

@@ -30,8 +30,8 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} bytes, modified {status.st_mtime_ns}"
 
 
-def _watched_files(torch: str | None) -> list[str]:
-    files = list(app_loaded_libraries())
+def _watched_files(torch: str | None, loaded: tuple[str, ...] | None) -> list[str]:
+    files = list(app_loaded_libraries() if loaded is None else loaded)
     for name, path, _ in places.library_files(torch):
         files.append(path)
         if name in places.KERNEL_FOLDERS:  # Users add files for their card to these folders.
@@ -77,7 +77,9 @@ def _hardware(root: str) -> dict[str, str]:
     return found
 
 
-def stack_fingerprint(root: str = "/", spell: Callable[[str], str] = os.path.normcase) -> dict[str, str]:
+def stack_fingerprint(
+    root: str = "/", spell: Callable[[str], str] = os.path.normcase, loaded: tuple[str, ...] | None = None
+) -> dict[str, str]:
     """Reads files only, so it is the same before and after torch is imported or a GPU is started."""
     torch = places.package_folder("torch")
     packages = {
@@ -96,6 +98,6 @@ def stack_fingerprint(root: str = "/", spell: Callable[[str], str] = os.path.nor
         ),
         "packages": " ".join(sorted(packages)),
         **_hardware(root),
-        **{spell(path): _stamp(path) for path in _watched_files(torch)},
+        **{spell(path): _stamp(path) for path in _watched_files(torch, loaded)},
     }
     return {name: value for name, value in sorted(found.items()) if value}

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from xcompat.calls import Call
-from xcompat.ops.any_op import op_named
+from xcompat.ops.any_op import op_named, overloads_named
 from xcompat.ops.cases import with_gradients
 from xcompat.ops.family import DTYPES as DTYPES
-from xcompat.ops.family import GENERIC_ROUTES, Family, Op, RouteSpec
+from xcompat.ops.family import GENERIC_ROUTES, Family, Op, Overloads, RouteSpec
 from xcompat.ops.family import LIBRARY as LIBRARY
 
 LIBRARY_ROUTES = {"cuda": "cudnn", "zluda": "cudnn", "rocm": "miopen", "cpu": "onednn"}
@@ -58,6 +58,8 @@ def is_dispatcher_name(op: str) -> bool:
 FAMILIES = _discover()
 OPS = _Ops({op.name: op for family in FAMILIES.values() for op in family.ops})
 _FAMILY_NAMES = {op.name: name for name, family in FAMILIES.items() for op in family.ops}
+OVERLOADS = tuple(overloads for family in FAMILIES.values() for overloads in family.overloads)
+_BY_FUNCTION = {function: overloads for overloads in OVERLOADS for function in overloads.functions}
 QUIRKS = tuple(quirk for family in FAMILIES.values() for quirk in family.quirks)
 FLAGS = (
     *("cudnn.enabled", "cudnn.benchmark", "onednn.enabled"),
@@ -75,6 +77,10 @@ def family_name(op: str) -> str:
 
 def family_of(op: str) -> Family:
     return FAMILIES[family_name(op)]
+
+
+def overloads_of(function: str) -> Overloads:
+    return _BY_FUNCTION.get(function) or overloads_named(function)
 
 
 def library_flag(runtime: str) -> str:

@@ -107,6 +107,23 @@ def with_backward(name: str, words: str, *routes: RouteSpec, **facts: object) ->
     )
 
 
+class Overloads(NamedTuple):
+    """The dispatcher's functions that one `Operation` serves. They are intercepted before that is loaded."""
+
+    functions: tuple[str, ...]
+    ops: tuple[str, ...]
+    guards: tuple[str, ...] = ()
+    """Those for whose sake they are intercepted even where the probe finds no fault."""
+    may_refuse: bool = False
+    """A library behind them may refuse a call that the probe never saw, so they are always intercepted."""
+    gradient_kernels: tuple[str, ...] = ()
+    """Of an op that models call very often: what is intercepted in its place while only its gradient is untested."""
+    needs_original: bool = False
+    """The operation cannot do without torch's own kernel, which an override hides before torch 2.9."""
+    interception: str = ""
+    """The family's module whose `intercept` does more than override the functions."""
+
+
 class Quirk(NamedTuple):
     """A fault that depends on the call, known from a search or a report. A guard has the same id."""
 
@@ -149,6 +166,7 @@ def size_by_elements(call: Call) -> str:
 
 class Family(NamedTuple):
     ops: tuple[Op, ...]
+    overloads: tuple[Overloads, ...]
     cases: Callable[[str, str, str], dict[str, Call]]
     """Takes an op that follows no other, a dtype and a card's name. The most common kind of call is first."""
     reproducer: Callable[[Call, str], str]

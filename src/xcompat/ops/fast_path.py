@@ -15,12 +15,16 @@ import pkgutil
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch.nn.functional as F
 
+from xcompat.calls import REMEMBERED_SIGNATURES
 from xcompat.ops import private
-from xcompat.ops.operation import REMEMBERED_SIGNATURES, Router, Shortcut
+
+if TYPE_CHECKING:
+    from xcompat.ops.gate import Gate
+    from xcompat.ops.operation import Shortcut
 
 
 class _Alias(functools.partial[Any]):
@@ -45,8 +49,8 @@ class _Alias(functools.partial[Any]):
 class FastPath(ABC):
     names: ClassVar[tuple[str, ...]]
 
-    def __init__(self, operation: Any, router: Router) -> None:
-        self._operation, self._router, self._is_open = operation, router, True
+    def __init__(self, gate: Gate) -> None:
+        self._gate, self._is_open = gate, True
         self._lanes: dict[Hashable, Any] = {}
         self._aliases: dict[str, _Alias] = {}
         self._away: dict[str, int] = {}

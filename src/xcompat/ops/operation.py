@@ -5,13 +5,23 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from xcompat.calls import Call, Exempt, Fill, TensorSpec
-from xcompat.ops import FAMILIES, LIBRARY, LIBRARY_ROUTES, part_of, private, refuse_without
+from xcompat.ops import (
+    FAMILIES,
+    LIBRARY,
+    LIBRARY_ROUTES,
+    family_name,
+    overloads_of,
+    part_of,
+    private,
+    refuse_without,
+)
+from xcompat.ops.family import Overloads
 from xcompat.ops.route import TORCHS_OWN, Route, Run, map_tensors, map_values, tensors_in
 
 if TYPE_CHECKING:
@@ -21,8 +31,8 @@ if TYPE_CHECKING:
 Values = tuple[Any, ...]
 """The arguments of an op that needs no named tuple of its own."""
 Args = TypeVar("Args", bound=tuple[Any, ...])
+KernelOf = Callable[[str, str], private.Kernel | None]
 HALF_TYPES = (torch.float16, torch.bfloat16)
-REMEMBERED_SIGNATURES = 8192
 GRID_LIMIT = 65535
 INDEX_LIMIT = 2**31 - 1
 _AUTOCAST_TYPES = (torch.float32, *HALF_TYPES)
@@ -76,13 +86,6 @@ def from_json_value(value: Any) -> Any:
     return readers[kind](text) if kind in readers else getattr(torch, text)
 
 
-class Ban(NamedTuple):
-    device: str
-    op: str
-    dtype: str
-    routes: tuple[str, ...]
-
-
 class Shortcut(NamedTuple):
     """How calls with one key are run from now on, while torch's switches stand as they did."""
 
@@ -93,37 +96,12 @@ class Shortcut(NamedTuple):
     """Nothing stands against any route, so the switches do not matter."""
 
 
-class Router(Protocol):
-    """What an operation may ask of the router that serves it."""
-
-    bans: list[Ban]
-    holds_flags: bool
-    """Whether it must put a flag back before any call."""
-    has_open_subjects: bool
-    """Whether some of its ops have yet to be tested."""
-
-    def test_open_subjects(self) -> None: ...
-
-    def kernel(self) -> private.Kernel: ...
-
-    def dispatch(self, args: Any) -> Any: ...
-
-    def settled(self, key: Hashable) -> Shortcut | None: ...
-
-    def avoided(self, device: str, op: str, dtype: str) -> frozenset[str]: ...
-
-
 class Operation(Generic[Args]):
-    """One dispatcher overload on one type of device. Make it before overriding that overload."""
+    """One dispatcher overload on one type of device."""
 
-    functions: ClassVar[tuple[str, ...]]
-    ops: ClassVar[tuple[str, ...]]
+    overloads: ClassVar[Overloads]
     routes: ClassVar[Mapping[str, Route]]
     guards: ClassVar[tuple[Guard, ...]] = ()
-    may_refuse: ClassVar[bool] = False
-    """A library behind it may refuse a call that the probe never saw, so it is always intercepted."""
-    gradient_kernels: ClassVar[tuple[str, ...]] = ()
-    """Of an op that models call very often: what is intercepted in its place while only its gradient is untested."""
     above_autocast: ClassVar[bool] = False
     """Autocast acts only on this op's parts, so its operands arrive uncast."""
     ambient: ClassVar[tuple[str, ...]] = ()
@@ -131,8 +109,8 @@ class Operation(Generic[Args]):
     fills: ClassVar[Mapping[str, Fill]] = {}
     """For the arguments that not just any values will do for."""
 
-    def __init__(self, function: str, device_type: str) -> None:
-        self.function, self.device_type = function, device_type
+    def __init__(self, function: str, device_type: str, kernel_of: KernelOf) -> None:
+        self.function, self.device_type, self.ops = function, device_type, self.overloads.ops
         self.parameters = private.parameters(function)
         self._keywords = [each.name for each in self.parameters if each.keyword_only]
         self._written = [at for at, each in enumerate(self.parameters) if each.is_written]
@@ -141,7 +119,7 @@ class Operation(Generic[Args]):
         """The calls that its faulty kernel gets right, which a split aims for."""
         self._positional = len(self.parameters) - len(self._keywords)
         self._overload = private.overload(function)
-        self._current = private.current_kernel(function, device_type)
+        self._current = kernel_of(function, device_type)
         self.original = self._current or self.original_on_old_torch
         on_rocm = torch.version.hip is not None and torch.version.cuda is None
         self.autocast_dtype = private.autocast_reader(device_type)
@@ -177,11 +155,6 @@ class Operation(Generic[Args]):
     def enter(self, args: Args) -> Any:
         """The call as an app makes it, through whatever is installed."""
         return self.apply(self._overload, args)
-
-    def intercept(self, router: Router, fast: bool) -> Iterator[Callable[[], object]]:
-        """Put `router` in the way of calls, with a fast path if `fast`. Yields what undoes each step."""
-        yield private.override(self.function, self.device_type, router.kernel())
-        yield private.decomposing_in_export(self.function)
 
     def key(self, *args: Any, **kwargs: Any) -> Hashable:
         """Equal for calls that every guard and rule treats alike. This is the hot path."""
@@ -364,9 +337,13 @@ class Operation(Generic[Args]):
 def operation_types(family: str) -> tuple[type[Operation[Any]], ...]:
     """The family's half that needs torch, checked against the other."""
     types, declared = tuple(part_of(family, "operation")), FAMILIES[family]
-    routes = {(op, route) for each in types for op in each.ops for route in each.routes}
+    routes = {(op, route) for each in types for op in each.overloads.ops for route in each.routes}
     guards = {guard.id for each in types for guard in each.guards}
+    served = {each.overloads for each in types}
     missing = [
+        *(f"overloads and an operation for {each.functions[0]}" for each in served ^ set(declared.overloads)),
+        *(f"the guard {guard.id} in the overloads of {each.overloads.ops[0]}" for each in types for guard in each.guards
+          if not each.overloads.may_refuse and guard.id not in each.overloads.guards),
         *(f"the route {each.name} of {op.name}" for op in declared.ops for each in (*op.routes, *op.learnable)
           if (op.name, each.name) not in routes),
         *(f"a guard and a quirk named {name}" for name in guards ^ {quirk.id for quirk in declared.quirks}),
@@ -379,10 +356,13 @@ def operation_types(family: str) -> tuple[type[Operation[Any]], ...]:
 def operation_type(function: str) -> type[Operation[Any]]:
     from xcompat.ops.any_op.base import AnyOp
 
-    types = (each for family in FAMILIES for each in operation_types(family))
-    known = next((each for each in types if function in each.functions), None)
-    return known or type("AnyOp", (AnyOp,), {"functions": (function,), "ops": (function,)})
+    overloads = overloads_of(function)
+    known = (each for each in operation_types(family_name(overloads.ops[0])) if each.overloads == overloads)
+    return next(known, None) or type("AnyOp", (AnyOp,), {"overloads": overloads})
 
 
-def operation_for(function: str, device_type: str) -> Operation[Any]:
-    return operation_type(function)(function, device_type)
+def operation_for(
+    function: str, device_type: str, kernel_of: KernelOf = private.current_kernel
+) -> Operation[Any]:
+    """Once the overload is overridden, `kernel_of` must give the kernels from before that."""
+    return operation_type(function)(function, device_type, kernel_of)

@@ -81,6 +81,7 @@ def _has_kernel(function: str, key: str) -> bool:
     return bool(_C._dispatch_has_kernel_for_dispatch_key(function, key))
 
 
+@functools.cache
 def is_composite(function: str) -> bool:
     """Whether autograd sees the parts of this op, and so also those of a replacement."""
     return _has_kernel(function, _IMPLICIT)
@@ -134,8 +135,11 @@ def override(function: str, device_type: str, kernel: Kernel) -> Callable[[], No
     op, key = overload(function), device_type.upper()
     library = _C._dispatch_library("IMPL", namespace, "", __file__, 0)
     # Autograd follows a composite op's parts, unless the device has a kernel for the whole, as for SiLU's gradient.
-    is_whole = _has_kernel(function, key) and not _has_kernel(function, f"Autograd{key}")
-    keys = (key, f"Autograd{key}") if is_composite(function) and not is_whole else (key,)
+    autograd = f"Autograd{key}"
+    follows_parts = is_composite(function) and (
+        not _has_kernel(function, key) or _has_kernel(function, autograd)
+    )
+    keys = (key, autograd) if follows_parts else (key,)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns of every override.
         for each in keys:

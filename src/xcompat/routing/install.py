@@ -5,18 +5,16 @@ import functools
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xcompat.calls import Watch
 from xcompat.importing import when_imported
-from xcompat.ops import FAMILIES, OPS, is_dispatcher_name, private
-from xcompat.ops.operation import Operation, operation_type, operation_types
+from xcompat.ops import OPS, OVERLOADS, is_dispatcher_name, overloads_of, private
+from xcompat.ops.family import Overloads
 from xcompat.policy.model import Decision, Policy
 from xcompat.routing.flags import Flags
+from xcompat.routing.gate import Gate
 from xcompat.routing.on_demand import Examine, GrowingRules, watch_gradient
-from xcompat.routing.router import Router
-
-Kind = type[Operation[Any]]
 
 
 class _Interception(NamedTuple):
@@ -57,10 +55,10 @@ class Installation:
         self._fast = (policy.runtime != "cpu" if fast is None else fast) and not self._thorough
         self._device_type = "cpu" if policy.runtime == "cpu" else "cuda"
         self._policy = policy
-        self._kinds: list[Kind] = []
+        self._kinds: list[Overloads] = []
         """Those whose package is imported."""
-        self._operations: dict[Kind, list[Operation[Any]]] = {}
-        self._intercepted: dict[Kind, _Interception] = {}
+        self._kernel_of = functools.cache(private.current_kernel)
+        self._intercepted: dict[Overloads, _Interception] = {}
         self._untag: Callable[[], None] = lambda: None
         self._steps = contextlib.ExitStack()
         self.undo = self._steps.close
@@ -69,8 +67,8 @@ class Installation:
             self._steps.callback(self._flags.restore)
             self._flags.apply()
             self._steps.callback(self._withdraw)
-            by_package: dict[str, list[Kind]] = {}
-            for kind in (each for family in FAMILIES for each in operation_types(family)):
+            by_package: dict[str, list[Overloads]] = {}
+            for kind in OVERLOADS:
                 by_package.setdefault(OPS[kind.ops[0]].package or "torch", []).append(kind)
             for package, kinds in by_package.items():
                 self._steps.callback(when_imported(package, after=functools.partial(self._take_on, kinds)))
@@ -89,26 +87,26 @@ class Installation:
         while self._intercepted:
             self._intercepted.popitem()[1].steps.close()
 
-    def _is_needed(self, kind: Kind) -> bool:
+    def _is_needed(self, kind: Overloads) -> bool:
         # A model that only infers must not pay at every call for a gradient that it leaves untested.
         awaited = kind.ops[:1] if kind.gradient_kernels else kind.ops
         return (
             kind.may_refuse
             or not self._rules.decided_ops.isdisjoint(kind.ops)
             or not self._rules.open_ops.isdisjoint(awaited)
-            or any(guard.id in self._rules.guard_ids for guard in kind.guards)
+            or not self._rules.guard_ids.isdisjoint(kind.guards)
         )
 
-    def _newly_faulty(self) -> list[Kind]:
+    def _newly_faulty(self) -> list[Overloads]:
         """Ops outside the families, against which something was learned."""
-        kinds = map(operation_type, sorted(filter(is_dispatcher_name, self._rules.decided_ops)))
+        kinds = map(overloads_of, sorted(filter(is_dispatcher_name, self._rules.decided_ops)))
         return [kind for kind in dict.fromkeys(kinds) if kind not in self._kinds]
 
     def adopt(self, policy: Policy) -> None:
         self._rules.adopt(policy)
         self._follow(policy)
 
-    def _take_on(self, kinds: list[Kind]) -> None:
+    def _take_on(self, kinds: list[Overloads]) -> None:
         self._kinds += kinds
         self._arrange(kinds)
         for kind in (each for each in kinds if each.ops[-1] in self._rules.open_ops):
@@ -131,33 +129,31 @@ class Installation:
         if policy.decisions != before.decisions:
             self._tag()
 
-    def _arrange(self, kinds: list[Kind]) -> None:
+    def _arrange(self, kinds: list[Overloads]) -> None:
         """Intercept those that need it. A new ban also voids the shortcuts and lanes that were made without it."""
         wanted = [kind for kind in kinds if self._thorough or self._is_needed(kind)]
         for kind in kinds:
             old = self._intercepted.get(kind)
             if old and (kind not in wanted or old.decisions != self._rules.binding(kind.ops)):
                 self._intercepted.pop(kind).steps.close()
+        new = [kind for kind in wanted if kind not in self._intercepted]
         # All of them take hold of torch's kernels before any is overridden.
-        for kind in (each for each in wanted if each not in self._operations):
-            functions = filter(private.exists, kind.functions)
-            self._operations[kind] = [kind(function, self._device_type) for function in functions]
-        for kind in (each for each in wanted if each not in self._intercepted):
+        for kind, functions in [(kind, self._within_reach(kind)) for kind in new]:
             steps = contextlib.ExitStack()
             self._intercepted[kind] = _Interception(self._rules.binding(kind.ops), steps)
-            for operation in self._operations[kind]:
-                if operation.keeps_original or (
-                    self._is_needed(kind) and kind.ops[0] in OPS and not private.CAN_WRAP_KERNELS
-                ):
-                    router = Router(operation, self._rules, self._flags, self._watch)
-                    try:
-                        steps.push(_attached(router, self._fast and private.suits_fast_paths()))
-                    except (AttributeError, TypeError):  # A newer torch lacks what a fast path leans on.
-                        steps.push(_attached(router, False))
+            for function in functions:
+                steps.callback(self._gate_at(function).take_out)
 
+    def _within_reach(self, kind: Overloads) -> list[str]:
+        """Where torch's own kernel would be lost, an override has to be worth that."""
+        does_without = not (private.CAN_WRAP_KERNELS or kind.needs_original) and self._is_needed(kind)
+        functions = filter(private.exists, kind.functions)
+        return [each for each in functions if self._kernel_of(each, self._device_type) or does_without]
 
-def _attached(router: Router, fast: bool) -> contextlib.ExitStack:
-    with contextlib.ExitStack() as steps:
-        for undo in router.operation.intercept(router, fast):
-            steps.callback(undo)
-        return steps.pop_all()
+    def _gate_at(self, function: str) -> Gate:
+        gate = Gate(function, self._device_type, self._kernel_of, self._rules, self._flags, self._watch)
+        try:
+            gate.put_in(self._fast and private.suits_fast_paths())
+        except (AttributeError, TypeError):  # A newer torch lacks what a fast path leans on.
+            gate.put_in(fast=False)
+        return gate

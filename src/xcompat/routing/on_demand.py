@@ -12,7 +12,6 @@ import torch
 from xcompat.calls import Call
 from xcompat.errors import warn
 from xcompat.ops import builtin_routes, plain_routes, private
-from xcompat.ops.memory import card_is_full
 from xcompat.policy.model import Policy
 from xcompat.routing.rules import Rule, Rules, probed_dtype
 
@@ -41,6 +40,8 @@ def _subjects(by_device: dict[str, tuple[str, ...]]) -> frozenset[Subject]:
 
 
 def _has_room(name: str) -> bool:
+    from xcompat.ops.memory import card_is_full
+
     device = torch.device(name)
     with contextlib.suppress(RuntimeError):
         # Asking for memory could spoil a graph that is being captured; the worker will find out.
@@ -105,6 +106,9 @@ class GrowingRules(Rules):
             self._settle([subject])
         return super().rule(device, op, dtype, call)
 
+    def avoided(self, op: str, like: torch.Tensor) -> frozenset[str]:
+        return self.rule(str(like.device), op, str(like.dtype).removeprefix("torch."), None).avoid
+
     def substitutes(self, device: str, op: str, dtype: str, tried: Rule) -> list[str]:
         """Our own routes that `tried` lacks because they were spared. A full card gets them untested."""
         subject = device, op, probed_dtype(dtype)
@@ -124,8 +128,7 @@ def watch_gradient(function: str, op: str, device_type: str, rules: GrowingRules
         return lambda: None
 
     def kernel(gradient: torch.Tensor, *args: object) -> object:
-        dtype = str(gradient.dtype).removeprefix("torch.")
-        is_avoided = rules.rule(str(gradient.device), op, dtype, None).avoid
+        is_avoided = rules.avoided(op, gradient)
         return ((is_avoided and private.decomposition(function)) or original)(gradient, *args)
 
     return private.override(function, device_type, private.hidden_from_compiler(kernel))

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from xcompat import failures
-from xcompat.calls import Call, Watch
+from xcompat.calls import REMEMBERED_SIGNATURES, Call, Watch
 from xcompat.errors import warn
 from xcompat.ops import private, route_words, routes_of
-from xcompat.ops.operation import REMEMBERED_SIGNATURES, Guard, Operation, Shortcut, dtype_name
+from xcompat.ops.operation import Guard, Operation, Shortcut, dtype_name
 from xcompat.ops.route import tensors_in
 from xcompat.routing import recovery
 from xcompat.routing.flags import Flags
@@ -55,14 +55,6 @@ class Router:
         self._refused: dict[tuple[str, ...], set[str]] = {}
         self._warned: set[Hashable] = set()
         operation.exempt = rules.exempt(operation.ops)
-        self.bans, self.holds_flags = rules.bans(operation.ops), flags.are_held
-        self.has_open_subjects = not rules.open_ops.isdisjoint(operation.ops)
-
-    def test_open_subjects(self) -> None:
-        self._rules.settle_all(self.operation.ops)
-
-    def avoided(self, device: str, op: str, dtype: str) -> frozenset[str]:
-        return self._rules.rule(device, op, dtype, None).avoid
 
     def _warn_once(self, subject: Hashable, message: str) -> None:
         if subject not in self._warned:
@@ -103,9 +95,9 @@ class Router:
                     ):
                         raise
                 shortcuts.pop(key, None)
-            return self.dispatch(self.operation.parse(args, kwargs), key)
+            return self._dispatch(self.operation.parse(args, kwargs), key)
 
-        return private.hidden_from_compiler(kernel)
+        return kernel
 
     def _unless_thorough(self, key: Hashable) -> Shortcut | None:
         shortcut = self._shortcuts.get(key)
@@ -123,7 +115,7 @@ class Router:
             else None
         )
 
-    def dispatch(self, args: Any, key: Hashable = None) -> Any:
+    def _dispatch(self, args: Any, key: Hashable) -> Any:
         operation = self.operation
         lead = operation.lead(args)
         if lead is None:  # A gradient that autograd left undefined.
@@ -240,7 +232,9 @@ class Router:
     def _report_fault(self, plan: CallPlan, error: Exception | None) -> None:
         kind = error and failures.classify(str(error))
         # A later run gets past a refusal by itself only if the op is always intercepted.
-        is_fault = kind in ("missing", "dead") or (kind == "refusal" and not self.operation.may_refuse)
+        is_fault = kind in ("missing", "dead") or (
+            kind == "refusal" and not self.operation.overloads.may_refuse
+        )
         if is_fault and plan.call and self._watch and self._watch.on_fault:
             self._watch.on_fault(plan.call)
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from xcompat.calls import Call, Exempt
 from xcompat.ops import DTYPES, family_of
-from xcompat.ops.operation import Ban
 from xcompat.policy.model import STOCK, Decision, Policy
 
 _STANDS_FOR = {"complex32": "float16"}
@@ -42,9 +41,6 @@ class Rules:
         """The decisions on these ops that no call may slip past; a tuned one is only about speed."""
         decisions = (each for listed in self._decisions.values() for each in listed)
         return [each for each in decisions if each.op in ops and each.source != "tuned" and each.routes]
-
-    def bans(self, ops: Collection[str]) -> list[Ban]:
-        return [Ban(each.device, each.op, each.dtype, each.avoid) for each in self.binding(ops)]
 
     def exempt(self, ops: Collection[str]) -> Exempt | None:
         """The narrowest of those that were learned for these ops."""

@@ -7,6 +7,7 @@ Each key is noted once, as the file IDENTITY-KEY.json, under an identity that ta
 import os
 
 from xcompat.detection.fingerprint import stack_fingerprint
+from xcompat.detection.loaded import app_loaded_libraries
 from xcompat.detection.places import canonical, package_folder
 from xcompat.store import cache, plans, reports
 from xcompat.variables import users_environment
@@ -19,7 +20,7 @@ def _resolved(value: str) -> list[str]:
 
 
 def _identity() -> str:
-    variables, files = reports.surroundings(users_environment())
+    variables, files = reports.surroundings(users_environment(), app_loaded_libraries())
     triton = package_folder("triton")  # Some routes need it, and it may come through PYTHONPATH.
     return reports.key_of(
         stack_fingerprint(spell=canonical),

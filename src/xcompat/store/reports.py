@@ -54,7 +54,6 @@ def _injected_files(environment: dict[str, str]) -> Iterator[str]:
     for name in _FILE_VARIABLES:
         value = environment.get(name, "")
         yield from filter(None, value.replace(":", " ").split() if name.startswith("LD_") else [value])
-    yield from app_loaded_libraries()
     # Python looks for these before it adds the script's folder, or the current one, to its path.
     own = [each for each in map(str, sys.path) if each.endswith("-packages")]
     for folder in dict.fromkeys([*_python_path(environment), os.path.dirname(os.__file__), *own]):
@@ -68,11 +67,13 @@ def stack_variables(environment: dict[str, str]) -> dict[str, str]:
     return {name: environment[name] for name in names}
 
 
-def surroundings(environment: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+def surroundings(
+    environment: dict[str, str], loaded: tuple[str, ...]
+) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that steer the stack, and a digest of each file that is injected into it."""
     names = set(stack_variables(environment))
     files = {}
-    for path in _injected_files(environment):
+    for path in (*loaded, *_injected_files(environment)):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             status = os.fstat(file.fileno())
             content = file.read(_LARGEST_READ) if status.st_size <= _LARGEST_READ else b""
@@ -90,8 +91,10 @@ def key_of(*facts: object) -> str:
 
 def stack_key() -> str:
     """Stored routes are filed under it, so what goes into it must never change."""
-    environment = users_environment()
-    return key_of(stack_fingerprint(), *surroundings(environment), _python_path(environment))
+    environment, loaded = users_environment(), app_loaded_libraries()  # The second is slow to read.
+    return key_of(
+        stack_fingerprint(loaded=loaded), *surroundings(environment, loaded), _python_path(environment)
+    )
 
 
 def source_files(*folders: str) -> Iterator[os.DirEntry[str]]:

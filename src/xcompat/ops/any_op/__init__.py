@@ -5,7 +5,7 @@ from typing import Any
 
 from xcompat.calls import Call, TensorSpec
 from xcompat.ops.cases import channels_last
-from xcompat.ops.family import GPUS, NATIVE, SEEN_ON_H100, TORCH_ISSUE, Family, Op, Quirk
+from xcompat.ops.family import GPUS, NATIVE, SEEN_ON_H100, TORCH_ISSUE, Family, Op, Overloads, Quirk
 
 _WITHOUT_INT8 = ("gfx8", "gfx900", "gfx906", "gfx10", "sm_5", "sm_6", "sm_70", "sm_72")
 _WITHOUT_FP8 = ("gfx8", "gfx90", "gfx10", "gfx11", "sm_5", "sm_6", "sm_7", "sm_80", "sm_86", "sm_87")
@@ -13,6 +13,14 @@ _WITHOUT_FP8 = ("gfx8", "gfx90", "gfx10", "gfx11", "sm_5", "sm_6", "sm_7", "sm_8
 
 def op_named(function: str) -> Op:
     return Op(function, function, function.partition("::")[2].partition(".")[0].lstrip("_"), (NATIVE,))
+
+
+def overloads_named(*functions: str) -> Overloads:
+    return Overloads(functions, functions, needs_original=True)
+
+
+def _guarded(guard: str, *names: str) -> Overloads:
+    return overloads_named(*(f"aten::{name}" for name in names))._replace(guards=(guard,))
 
 
 def _call(name: str, options: dict[str, Any], **shapes: tuple[int, ...]) -> Call:
@@ -83,4 +91,24 @@ QUIRKS = (
         since="2.5", last_seen="2.14", architectures=_WITHOUT_FP8,
     ),
 )  # fmt: skip
-FAMILY = Family((), lambda op, dtype, card: {}, lambda call, route: "", QUIRKS)
+POOLING_GRADIENT = _guarded("pooling-gradient-layout", "avg_pool2d_backward")
+ADAPTIVE_POOLING = _guarded(
+    "pooling-index-limit",
+    *(f"{name}_pool2d{suffix}" for name in ("_adaptive_avg", "adaptive_max") for suffix in ("", "_backward")),
+)
+# The forward kernels of 2D and 3D padding split a large batch by themselves.
+PADDING = _guarded(
+    "padding-grid-limit", "reflection_pad1d", "reflection_pad1d_backward", "reflection_pad2d_backward"
+)
+BILINEAR = _guarded("antialias-ratio", "_upsample_bilinear2d_aa", "_upsample_bilinear2d_aa_backward")
+BICUBIC = _guarded("antialias-ratio", "_upsample_bicubic2d_aa", "_upsample_bicubic2d_aa_backward")
+RANGE = _guarded("range-index-limit", "arange.start_out")
+INT8_PRODUCT = _guarded("int8-product", "_int_mm")
+FP8_PRODUCT = _guarded("fp8-product", "_scaled_mm")
+FAMILY = Family(
+    (),
+    (POOLING_GRADIENT, ADAPTIVE_POOLING, PADDING, BILINEAR, BICUBIC, RANGE, INT8_PRODUCT, FP8_PRODUCT),
+    lambda op, dtype, card: {},
+    lambda call, route: "",
+    QUIRKS,
+)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from xcompat.calls import TensorSpec
 from xcompat.ops import part_of, private
-from xcompat.ops.operation import Operation, Values
+from xcompat.ops.operation import KernelOf, Operation, Values
 from xcompat.ops.route import Route, map_values, tensors_in
 
 _AMBIGUOUS = r"linalg_(?!vector_norm|cross)|svd|unique|geqrf|ormqr|histc|histogram|_cudnn_|miopen_|mkldnn_"
@@ -60,8 +60,8 @@ class AnyOp(Operation[Values]):
     routes: ClassVar[dict[str, Route]] = {}
     fills = dict.fromkeys(("rstd", "running_var", "save_invstd", "total_weight"), "positive")
 
-    def __init__(self, function: str, device_type: str) -> None:
-        super().__init__(function, device_type)
+    def __init__(self, function: str, device_type: str, kernel_of: KernelOf) -> None:
+        super().__init__(function, device_type, kernel_of)
         self._has_steps = bool(re.search(_WITH_STEPS, function))
         self._places = {each.name: at for at, each in enumerate(self.parameters)}
         self.original = functools.partial(

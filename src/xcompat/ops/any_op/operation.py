@@ -9,6 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xcompat.ops.any_op import (
+    ADAPTIVE_POOLING,
+    BICUBIC,
+    BILINEAR,
+    FP8_PRODUCT,
+    INT8_PRODUCT,
+    PADDING,
+    POOLING_GRADIENT,
+    RANGE,
+)
 from xcompat.ops.any_op.base import AnyOp
 from xcompat.ops.operation import GRID_LIMIT, INDEX_LIMIT, Guard, Values, spans
 from xcompat.ops.route import Run, map_tensors
@@ -23,7 +33,7 @@ def _with_contiguous_planes(args: Values, run: Run) -> Any:
 
 
 class PoolingGradient(AnyOp):
-    functions = ops = ("aten::avg_pool2d_backward",)
+    overloads = POOLING_GRADIENT
     guards = (
         Guard(
             "pooling-gradient-layout",
@@ -44,11 +54,7 @@ def _pools_a_long_signal(args: Values) -> bool:
 
 
 class AdaptivePooling(AnyOp):
-    functions = ops = tuple(
-        f"aten::{name}_pool2d{suffix}"
-        for name in ("_adaptive_avg", "adaptive_max")
-        for suffix in ("", "_backward")
-    )
+    overloads = ADAPTIVE_POOLING
     guards = (Guard("pooling-index-limit", _pools_a_long_signal, "cpu"),)
 
 
@@ -65,12 +71,7 @@ def _in_launchable_planes(args: Values, run: Run) -> Any:
 
 
 class Padding(AnyOp):
-    # The forward kernels of 2D and 3D padding split a large batch by themselves.
-    functions = ops = (
-        "aten::reflection_pad1d",
-        "aten::reflection_pad1d_backward",
-        "aten::reflection_pad2d_backward",
-    )
+    overloads = PADDING
     guards = (
         Guard("padding-grid-limit", lambda args: max(_planes_of(args)) > GRID_LIMIT, _in_launchable_planes),
     )
@@ -87,12 +88,12 @@ def _outgrows_shared_memory(args: Values, reach: int) -> bool:
 
 
 class BilinearShrinking(AnyOp):
-    functions = ops = ("aten::_upsample_bilinear2d_aa", "aten::_upsample_bilinear2d_aa_backward")
+    overloads = BILINEAR
     guards = (Guard("antialias-ratio", lambda args: _outgrows_shared_memory(args, 1), "cpu"),)
 
 
 class BicubicShrinking(AnyOp):
-    functions = ops = ("aten::_upsample_bicubic2d_aa", "aten::_upsample_bicubic2d_aa_backward")
+    overloads = BICUBIC
     guards = (Guard("antialias-ratio", lambda args: _outgrows_shared_memory(args, 2), "cpu"),)
 
 
@@ -112,7 +113,7 @@ def _in_stretches(args: Values, run: Run) -> Any:
 
 
 class Range(AnyOp):
-    functions = ops = ("aten::arange.start_out",)
+    overloads = RANGE
     guards = (Guard("range-index-limit", _is_long_range, _in_stretches),)
 
 
@@ -134,7 +135,7 @@ def _int8_in_float32(args: Values, _: Run) -> Tensor:
 
 
 class Int8Product(AnyOp):
-    functions = ops = ("aten::_int_mm",)
+    overloads = INT8_PRODUCT
     guards = (
         Guard(
             "int8-product",
@@ -163,7 +164,7 @@ def _fp8_in_float32(args: Values, _: Run) -> Tensor:
 
 
 class Fp8Product(AnyOp):
-    functions = ops = ("aten::_scaled_mm",)
+    overloads = FP8_PRODUCT
     guards = (Guard("fp8-product", _has_plain_scales, _fp8_in_float32),)
 
 

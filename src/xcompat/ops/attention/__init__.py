@@ -12,6 +12,7 @@ from xcompat.ops.family import (
     RUNTIMES,
     USUAL_DTYPES,
     Family,
+    Overloads,
     RouteSpec,
     with_backward,
 )
@@ -47,6 +48,19 @@ def _selector(route: str, torch_version: str) -> str:
     return f"sdpa_kernel(SDPBackend.{route.upper()}{'_ATTENTION' * (route != 'math')})"
 
 
+ATTENTION = Overloads(
+    ("aten::scaled_dot_product_attention",),
+    ("sdpa", "sdpa_backward"),
+    may_refuse=True,
+    interception="fast_path",
+)
+BACKWARD_BACKENDS = {
+    "aten::_scaled_dot_product_cudnn_attention_backward": "cudnn",
+    "aten::_scaled_dot_product_flash_attention_backward": "flash",
+    "aten::_scaled_dot_product_efficient_attention_backward": "efficient",
+    "aten::_scaled_dot_product_flash_attention_for_cpu_backward": "flash",
+}
+GRADIENTS = Overloads(tuple(BACKWARD_BACKENDS), ("sdpa_backward",), may_refuse=True, needs_original=True)
 FAMILY = Family(
     with_backward(
         "sdpa",
@@ -57,6 +71,7 @@ FAMILY = Family(
         tunable=True,
         up_front=USUAL_DTYPES,
     ),
+    (ATTENTION, GRADIENTS),
     cases.cases,
     _reproducer,
     QUIRKS,

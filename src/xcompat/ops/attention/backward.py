@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from xcompat.calls import Call
-from xcompat.ops import private
-from xcompat.ops.attention import kernels
+from xcompat.ops.attention import BACKWARD_BACKENDS, GRADIENTS, kernels
 from xcompat.ops.attention.kernels import Attention
 from xcompat.ops.attention.routes import BYTES_PER_SCORE, SCORE_BYTES
 from xcompat.ops.operation import Operation, Values, operation_for
@@ -18,13 +17,6 @@ from xcompat.ops.route import TORCHS_OWN, Route, Run
 
 if TYPE_CHECKING:
     from xcompat.ops.axes import Axes
-
-_BACKENDS = {
-    "aten::_scaled_dot_product_cudnn_attention_backward": "cudnn",
-    "aten::_scaled_dot_product_flash_attention_backward": "flash",
-    "aten::_scaled_dot_product_efficient_attention_backward": "efficient",
-    "aten::_scaled_dot_product_flash_attention_for_cpu_backward": "flash",
-}
 
 
 class _InChunks(Route):
@@ -44,10 +36,8 @@ class _InChunks(Route):
 
 
 class AttentionBackward(Operation[Values]):
-    functions = tuple(_BACKENDS) if private.CAN_WRAP_KERNELS else ()
-    ops = ("sdpa_backward",)
+    overloads = GRADIENTS
     routes = {"chunked": _InChunks()}
-    may_refuse = True
 
     def attention(self, args: Values) -> Attention:
         named = self.named(args)
@@ -61,7 +51,7 @@ class AttentionBackward(Operation[Values]):
         return bool(args[1].dim() == 4)
 
     def taken(self, args: Values) -> str:
-        return _BACKENDS[self.function]
+        return BACKWARD_BACKENDS[self.function]
 
     def axes(self, args: Values) -> Axes:
         from xcompat.ops.axes import labelled

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.overrides import has_torch_function_variadic as is_overridden
 
 from xcompat.ops import private
-from xcompat.ops.attention.kernels import ALIGNMENT, Attention, OnOperands
+from xcompat.ops.attention.quirks import ALIGNMENT
 from xcompat.ops.fast_path import FastPath
-from xcompat.ops.operation import Router, Shortcut
+
+if TYPE_CHECKING:
+    from xcompat.ops.attention.kernels import Attention, OnOperands
+    from xcompat.ops.gate import Gate, Steps
+    from xcompat.ops.operation import Shortcut
 
 _OPTIONS = ("attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
 _KEPT_AT_HAND = 256
@@ -22,16 +26,16 @@ _KEPT_AT_HAND = 256
 class AttentionFastPath(FastPath):
     names = ("scaled_dot_product_attention",)
 
-    def __init__(self, operation: Any, router: Router) -> None:
+    def __init__(self, gate: Gate) -> None:
         self._at_hand: dict[tuple[int, int], tuple[Any, ...]] = {}
         """By the operands' sizes: a lane for a call with no mask, gradient or autocast, and how to know another."""
-        super().__init__(operation, router)
+        super().__init__(gate)
         self._unregister.append(self._at_hand.clear)
 
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
         at_hand, switches, is_compiling = (
             self._at_hand,
-            self._operation.switches,
+            private.attention_switches(),
             torch.compiler.is_dynamo_compiling,
         )
 
@@ -65,8 +69,9 @@ class AttentionFastPath(FastPath):
         return attention
 
     def _looked_up(self, original: private.Kernel, args: tuple[Any, ...]) -> Any:
-        operation, lanes = self._operation, self._lanes
+        lanes = self._lanes
         try:
+            operation = self._gate.router.operation
             call = None if private.dispatch_modes() else operation.key(*args)
             brief = call, operation.switches(), private.may_autocast() and operation.autocast_dtype()
             lane = lanes.get(brief)
@@ -79,12 +84,12 @@ class AttentionFastPath(FastPath):
                 lanes[brief] = None
             else:
                 if args[3] is None and not brief[2]:
-                    self._keep_at_hand(Attention(*args), brief[1], lane)
+                    self._keep_at_hand(operation.make(args), brief[1], lane)
                 return output
         output = original(*args[:3], **dict(zip(_OPTIONS, args[3:], strict=True)))
         is_new = call is not None and brief not in lanes and brief[1] == operation.switches()
-        if is_new and (shortcut := self._router.settled(call)):
-            self._remember(brief, Attention(*args), shortcut)
+        if is_new and (shortcut := self._gate.router.settled(call)):
+            self._remember(brief, operation.make(args), shortcut)
         return output
 
     def _keep_at_hand(self, like: Attention, switches: object, lane: OnOperands) -> None:
@@ -100,7 +105,7 @@ class AttentionFastPath(FastPath):
             self._at_hand[size] = private.metadata_check(*operands), like.causal, like.gqa, rest, lane
 
     def _lane(self, like: Attention, shortcut: Shortcut) -> OnOperands | None:
-        operation = self._operation
+        operation = self._gate.router.operation
         dtype = operation.autocast_dtype()
         if dtype and any(each is not None and each.dtype not in (dtype, torch.bool) for each in like[:4]):
             return None
@@ -113,3 +118,9 @@ class AttentionFastPath(FastPath):
                 return run(query, key, value, mask)
 
         return as_autocast_would
+
+
+def intercept(gate: Gate, fast: bool) -> Steps:
+    yield from gate.override()
+    if fast:
+        yield AttentionFastPath(gate).remove

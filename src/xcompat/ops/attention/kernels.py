@@ -12,12 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from xcompat.ops import private
-from xcompat.ops.attention.quirks import FUSED
+from xcompat.ops.attention.quirks import ALIGNMENT, FUSED
 from xcompat.ops.attention.realign import fresh_copy
 from xcompat.ops.operation import needs_grad, spans
 
-ALIGNMENT = 16
-"""Fused kernels load this many bytes at once."""
 HEADS_INSIDE = (0, 2, 1, 3)
 """The memory order of a projection that was split into heads."""
 _BATCH_AND_HEADS = 2

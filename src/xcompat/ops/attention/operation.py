@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 
 from xcompat.ops import part_of, private
-from xcompat.ops.attention import kernels
+from xcompat.ops.attention import ATTENTION, kernels
 from xcompat.ops.attention.backward import AttentionBackward
-from xcompat.ops.attention.fast_path import AttentionFastPath
 from xcompat.ops.attention.guards import GUARDS
-from xcompat.ops.attention.kernels import ALIGNMENT, HEADS_INSIDE, Attention, OnOperands
-from xcompat.ops.attention.quirks import FUSED
+from xcompat.ops.attention.kernels import HEADS_INSIDE, Attention, OnOperands
+from xcompat.ops.attention.quirks import ALIGNMENT, FUSED
 from xcompat.ops.attention.routes import ROUTES
-from xcompat.ops.operation import Operation, Router, needs_grad
+from xcompat.ops.operation import KernelOf, Operation, needs_grad
 
 _LONGEST_TRITON_HEAD = 512
 """In bytes."""
@@ -27,14 +26,12 @@ if TYPE_CHECKING:
 
 
 class AttentionOperation(Operation[Attention]):
-    functions = ("aten::scaled_dot_product_attention",)
-    ops = ("sdpa", "sdpa_backward")
+    overloads = ATTENTION
     routes = ROUTES
     guards = GUARDS
-    may_refuse = True
 
-    def __init__(self, function: str, device_type: str) -> None:
-        super().__init__(function, device_type)
+    def __init__(self, function: str, device_type: str, kernel_of: KernelOf) -> None:
+        super().__init__(function, device_type, kernel_of)
         self._choose = private.attention_chooser(device_type)
         self.switches = private.attention_switches()
 
@@ -91,11 +88,6 @@ class AttentionOperation(Operation[Attention]):
 
     def enter(self, args: Attention) -> Any:
         return self.apply(torch.nn.functional.scaled_dot_product_attention, args)
-
-    def intercept(self, router: Router, fast: bool) -> Iterator[Callable[[], object]]:
-        yield from super().intercept(router, fast)
-        if fast:
-            yield AttentionFastPath(self, router).remove
 
     def ranked(self, routes: list[str], args: Attention) -> list[str]:
         if not args.query.is_cuda or any(route in FUSED for route in routes):

@@ -8,6 +8,8 @@ from xcompat.ops.cases import changed, repeated, with_gradients
 from xcompat.ops.family import GPUS, RUNTIMES, SEEN_ON_H100, SEEN_ON_H200, TORCH_ISSUE, Quirk
 
 FUSED = ("cudnn", "flash", "efficient")
+ALIGNMENT = 16
+"""Fused kernels load this many bytes at once."""
 HALF, _SHAPE = "float16", (2, 8, 128, 64)
 
 

@@ -21,6 +21,7 @@ from xcompat.ops.family import (
     USUAL_DTYPES,
     Family,
     Op,
+    Overloads,
     Quirk,
     RouteSpec,
 )
@@ -116,8 +117,20 @@ QUIRKS = (
     ], last_seen="2.13",
     ),
 )  # fmt: skip
+_OPS = tuple(sorted((op for dims in (1, 2, 3) for op in _ops(dims)), key=lambda op: op.kind))
+# Every convolution passes through this one, also those in traced TorchScript and compiled code.
+CONVOLUTION = Overloads(
+    ("aten::_convolution",),
+    tuple(op.name for op in _OPS if not op.is_gradient),
+    may_refuse=True,
+    interception="interception",
+)
+GRADIENTS = Overloads(
+    ("aten::convolution_backward",), tuple(op.name for op in _OPS if op.is_gradient), may_refuse=True
+)
 FAMILY = Family(
-    tuple(sorted((op for dims in (1, 2, 3) for op in _ops(dims)), key=lambda op: op.kind)),
+    _OPS,
+    (CONVOLUTION, GRADIENTS),
     cases.cases,
     _reproducer,
     QUIRKS,

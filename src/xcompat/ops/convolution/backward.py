@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import Tensor
 
 from xcompat.ops import LIBRARY, private
-from xcompat.ops.convolution import FAMILY
+from xcompat.ops.convolution import GRADIENTS
 from xcompat.ops.convolution.as_matmul import column_elements
 from xcompat.ops.convolution.kernels import Conv, window
 from xcompat.ops.convolution.routes import (
@@ -20,7 +20,7 @@ from xcompat.ops.convolution.routes import (
     sample_passes_index_limit,
 )
 from xcompat.ops.convolution.tiles import weight_gradient_in_tiles
-from xcompat.ops.operation import HALF_TYPES, Guard, Operation, operation_for
+from xcompat.ops.operation import HALF_TYPES, Guard, KernelOf, Operation, operation_for
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Route, Run
 
 if TYPE_CHECKING:
@@ -99,8 +99,7 @@ class _Mirrored(Route):
 class ConvolutionBackward(Operation[Gradients]):
     """torch picks the backward kernels afresh, so they have their own routes."""
 
-    functions = ("aten::convolution_backward",)
-    ops = tuple(op.name for op in FAMILY.ops if "backward" in op.kind)
+    overloads = GRADIENTS
     routes = {
         LIBRARY: TORCHS_OWN,
         **{name: _Mirrored(name) for name in ("forward_conv", "triton", "native", "matmul")},
@@ -111,11 +110,10 @@ class ConvolutionBackward(Operation[Gradients]):
         Guard("conv-sample-limit", lambda args: sample_passes_index_limit(args.conv)),
         Guard("conv-gradient-rounding", _sums_samples_in_half_precision),
     )
-    may_refuse = True
 
-    def __init__(self, function: str, device_type: str) -> None:
-        super().__init__(function, device_type)
-        self.forward = operation_for("aten::_convolution", device_type)
+    def __init__(self, function: str, device_type: str, kernel_of: KernelOf) -> None:
+        super().__init__(function, device_type, kernel_of)
+        self.forward = operation_for("aten::_convolution", device_type, kernel_of)
 
     def make(self, values: Sequence[Any]) -> Gradients:
         conv = Conv(values[1], values[2], None, *values[4:10]).per_dimension()

@@ -8,17 +8,14 @@ from __future__ import annotations
 import marshal
 import threading
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.overrides import has_torch_function_variadic as is_overridden
 
 from xcompat.ops import private
-from xcompat.ops.convolution.kernels import Conv
-from xcompat.ops.convolution.routes import is_native_by_flag
 from xcompat.ops.fast_path import FastPath
-from xcompat.ops.operation import Router, Shortcut
 from xcompat.ops.private import (
     PLAIN_TYPES,
     convolve,
@@ -29,6 +26,11 @@ from xcompat.ops.private import (
     is_deterministic,
     may_autocast,
 )
+
+if TYPE_CHECKING:
+    from xcompat.ops.convolution.kernels import Conv
+    from xcompat.ops.gate import Gate
+    from xcompat.ops.operation import Shortcut
 
 _NO_LANE = ()
 _BY_VALUE = 2
@@ -50,25 +52,26 @@ class _Listener(threading.local):
 class ConvolutionFastPath(FastPath):
     names = tuple(f"conv{kind}{dims}d" for kind in ("", "_transpose") for dims in (1, 2, 3))
 
-    def __init__(self, operation: Any, router: Router) -> None:
-        self._listener, route, flags = _Listener(), router.kernel(), private.convolution_flags
+    def __init__(self, gate: Gate) -> None:
+        self._listener, route, flags = _Listener(), gate.kernel(), private.convolution_flags
 
         def kernel(*args: Any) -> Any:
             args += flags()
             # TorchScript records the op below, and would record the router's insides.
             if private.is_tracing():
-                router.test_open_subjects()
+                gate.test_open_subjects()
                 return convolve(*args)
             if (heard := self._listener.heard) is not None:
                 heard.append(args)
             return route(*args)
 
-        super().__init__(operation, router)
+        super().__init__(gate)
         hidden = private.hidden_from_compiler(kernel)
-        self._unregister.append(private.override("aten::convolution", operation.device_type, hidden))
+        self._unregister.append(private.override("aten::convolution", gate.device_type, hidden))
 
     def _stand_in(self, original: private.Kernel) -> private.Kernel:
-        lanes, name, autocast_dtype = self._lanes, original.__name__, self._operation.autocast_dtype
+        lanes, name = self._lanes, original.__name__
+        autocast_dtype = private.autocast_reader(self._gate.device_type)
         is_compiling = torch.compiler.is_dynamo_compiling
 
         def convolution(input: Any, weight: Any, bias: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -110,16 +113,18 @@ class ConvolutionFastPath(FastPath):
         finally:
             self._listener.heard = None
         # torch batches, pads and splits some calls first, and those have no lane.
-        is_whole = len(heard) == 1 and heard[0][0].shape == args[0].shape
+        is_whole = self._is_open and len(heard) == 1 and heard[0][0].shape == args[0].shape
         if is_whole and not private.is_transformed() and _is_plain([args[3:], *kwargs.values()]):
-            operation = self._operation
-            if shortcut := self._router.settled(operation.key(*heard[0])):
-                self._remember(brief, operation.make(heard[0]), shortcut)
+            router = self._gate.router
+            if shortcut := router.settled(router.operation.key(*heard[0])):
+                self._remember(brief, router.operation.make(heard[0]), shortcut)
         return output
 
     def _lane(self, conv: Conv, shortcut: Shortcut) -> tuple[Any, ...]:
         """The call's geometry, whether the library may have it, and the TF32 flag unless that must be read."""
-        operation = self._operation
+        from xcompat.ops.convolution.routes import is_native_by_flag
+
+        operation = self._gate.router.operation
         if operation.autocast_dtype() and not private.is_autocast(operation.function, operation.device_type):
             return _NO_LANE
         if not shortcut.is_free and not (shortcut.route == "native" and is_native_by_flag(conv)):

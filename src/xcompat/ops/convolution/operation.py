@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from xcompat.ops import private
-from xcompat.ops.convolution import FAMILY, direct, side_doors
+from xcompat.ops.convolution import CONVOLUTION
 from xcompat.ops.convolution.backward import ConvolutionBackward
-from xcompat.ops.convolution.fast_path import ConvolutionFastPath
 from xcompat.ops.convolution.kernels import Conv, RunConv
 from xcompat.ops.convolution.routes import (
     COLUMN_BYTES,
@@ -25,7 +24,7 @@ from xcompat.ops.convolution.routes import (
     tiles_within_index_limit,
 )
 from xcompat.ops.convolution.tiles import cut, in_tiles, piece_for
-from xcompat.ops.operation import Guard, Operation, Router
+from xcompat.ops.operation import Guard, Operation
 
 if TYPE_CHECKING:
     from xcompat.ops.axes import Axes
@@ -49,15 +48,12 @@ def _put_before(routes: list[str], first: str, second: str) -> list[str]:
 
 
 class Convolution(Operation[Conv]):
-    # Every convolution passes through this one, also those in traced TorchScript and compiled code.
-    functions = ("aten::_convolution",)
-    ops = tuple(op.name for op in FAMILY.ops if "backward" not in op.kind)
+    overloads = CONVOLUTION
     routes = ROUTES
     guards = (
         Guard("conv-index-limit", passes_index_limit, _in_indexable_tiles),
         Guard("conv-sample-limit", sample_passes_index_limit, _in_indexable_tiles),
     )
-    may_refuse = True
     ambient = ("benchmark", "deterministic", "cudnn_enabled", "allow_tf32")
 
     def make(self, values: Sequence[Any]) -> Conv:
@@ -75,17 +71,6 @@ class Convolution(Operation[Conv]):
             else (args.dilation, args.groups)
         )
         return getattr(torch.nn.functional, args.op)(*args[:5], *rest)
-
-    def intercept(self, router: Router, fast: bool) -> Iterator[Callable[[], object]]:
-        # Traced TorchScript enters where the fast path does, so it must not be able to reach a faulty kernel.
-        if fast and not router.holds_flags and (not router.bans or direct.upholds(router.bans)):
-            yield ConvolutionFastPath(self, router).remove
-        else:
-            yield from super().intercept(router, fast)
-        if router.has_open_subjects:
-            yield from side_doors.watch(router)
-        if self.device_type == "cuda":
-            yield from direct.intercept_direct_calls(router)
 
     def with_current_flags(self, args: Conv) -> Conv:
         return Conv._make((*args[:9], *private.convolution_flags()))

@@ -1,7 +1,7 @@
 """Fourier transforms, also short-time ones."""
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.family import LAST_RESORTS, NATIVE, Family, Op, with_backward
+from xcompat.ops.family import LAST_RESORTS, NATIVE, Family, Op, Overloads, with_backward
 
 _ROUTES = (NATIVE._replace(slow_to_start=True), *LAST_RESORTS)
 _REPRODUCERS = {
@@ -27,8 +27,11 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
 
 
 _STFT = with_backward("stft", "short-time Fourier transform", *_ROUTES)
+FOURIER = Overloads(("aten::_fft_r2c", "aten::_fft_c2r", "aten::_fft_c2c"), ("fft",))
+SHORT_TIME = Overloads(("aten::stft", "aten::stft.center", "aten::istft"), ("stft", "stft_backward"))
 FAMILY = Family(
     (Op("fft", "fft", "Fourier transform", _ROUTES), *_STFT),
+    (FOURIER, SHORT_TIME),
     _cases,
     lambda call, route: _REPRODUCERS[call.function].format(**call.options),
 )

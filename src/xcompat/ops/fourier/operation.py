@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from xcompat.ops.fourier import FOURIER, SHORT_TIME
 from xcompat.ops.operation import Operation, Values
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, map_tensors
 
@@ -24,8 +25,7 @@ class _Transform(Operation[Values]):
 
 
 class Fourier(_Transform):
-    functions = ("aten::_fft_r2c", "aten::_fft_c2r", "aten::_fft_c2c")
-    ops = ("fft",)
+    overloads = FOURIER
 
     def original_on_old_torch(self, *args: Any, **kwargs: Any) -> Any:
         # Some `out` twins of the transforms call the overridden op; the CPU's kernel is in reach of a GPU's.
@@ -35,7 +35,7 @@ class Fourier(_Transform):
 
 
 class ShortTimeFourier(_Transform):
-    functions = ("aten::stft", "aten::stft.center", "aten::istft")
+    overloads = SHORT_TIME
     ops = ("stft", "stft_backward")
 
 

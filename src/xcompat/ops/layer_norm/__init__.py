@@ -8,6 +8,7 @@ from xcompat.ops.family import (
     LAST_RESORTS,
     NATIVE,
     Family,
+    Overloads,
     RouteSpec,
     with_backward,
 )
@@ -33,6 +34,16 @@ def _reproducer(call: Call, route: str) -> str:
     return f"F.{call.function.removeprefix('aten::')}(input, {call.options['normalized_shape']}, {parameters}, 1e-5)"
 
 
+LAYER_NORM = Overloads(
+    ("aten::layer_norm",),
+    ("layer_norm", "layer_norm_backward"),
+    gradient_kernels=("aten::native_layer_norm_backward",),
+)
+RMS_NORM = Overloads(
+    ("aten::rms_norm",),
+    ("rms_norm", "rms_norm_backward"),
+    gradient_kernels=("aten::_fused_rms_norm_backward",),
+)
 FAMILY = Family(
     (
         *with_backward(
@@ -40,6 +51,7 @@ FAMILY = Family(
         ),
         *with_backward("rms_norm", "RMS norm", *_ROUTES),
     ),
+    (LAYER_NORM, RMS_NORM),
     _cases,
     _reproducer,
 )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from xcompat.ops import private
+from xcompat.ops.layer_norm import LAYER_NORM, RMS_NORM
 from xcompat.ops.operation import Operation, Values
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, Route, Run, tensors_in, widened
 
@@ -65,9 +66,7 @@ class _Norm(Operation[Values]):
 
 
 class LayerNorm(_Norm):
-    functions = ("aten::layer_norm",)
-    ops = ("layer_norm", "layer_norm_backward")
-    gradient_kernels = ("aten::native_layer_norm_backward",)
+    overloads = LAYER_NORM
     routes = {
         "native": TORCHS_OWN,
         "decomposed": Formula(_layer_norm),
@@ -80,9 +79,7 @@ class LayerNorm(_Norm):
 
 
 class RmsNorm(_Norm):
-    functions = ("aten::rms_norm",)
-    ops = ("rms_norm", "rms_norm_backward")
-    gradient_kernels = ("aten::_fused_rms_norm_backward",)
+    overloads = RMS_NORM
     routes = {"native": TORCHS_OWN, "decomposed": Formula(_rms_norm), **ELSEWHERE}
 
     def layout(self, like: Values, taken: str) -> Callable[[Tensor], Tensor]:

@@ -2,7 +2,7 @@
 
 from xcompat.calls import Call, TensorSpec
 from xcompat.ops.cases import repeated
-from xcompat.ops.family import AS_PRODUCTS, DTYPES, LAST_RESORTS, Family, Op, Quirk, RouteSpec
+from xcompat.ops.family import AS_PRODUCTS, DTYPES, LAST_RESORTS, Family, Op, Overloads, Quirk, RouteSpec
 
 _BLAS = RouteSpec("blas", "the BLAS library", builtin=True)
 
@@ -19,6 +19,8 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
     return {"Linear(128, 128)": Call(op, "aten::addmm", dtype, tensors)}
 
 
+MATMUL = Overloads(("aten::mm", "aten::bmm", "aten::baddbmm"), ("matmul",), ("product-row-limit",))
+LINEAR = MATMUL._replace(functions=("aten::addmm",), ops=("linear",))
 FAMILY = Family(
     (
         Op(
@@ -33,6 +35,7 @@ FAMILY = Family(
             "linear", "linear", "linear layer with bias", (_BLAS, AS_PRODUCTS, *LAST_RESORTS), up_front=DTYPES
         ),
     ),
+    (MATMUL, LINEAR),
     _cases,
     lambda call, route: f"torch.{call.function.removeprefix('aten::')}(x, {', '.join([*call.tensors][1:])})",
     (

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from xcompat.ops.matmul import LINEAR, MATMUL
 from xcompat.ops.operation import Guard, Operation, Values, spans
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, Route, Run, tensors_in
 
@@ -44,8 +45,7 @@ def _product_then_sum(bias: Tensor, left: Tensor, right: Tensor, beta: Any, alph
 
 
 class Matmul(Operation[Values]):
-    functions: ClassVar[tuple[str, ...]] = ("aten::mm", "aten::bmm", "aten::baddbmm")
-    ops: ClassVar[tuple[str, ...]] = ("matmul",)
+    overloads = MATMUL
     routes: ClassVar[Mapping[str, Route]] = {"blas": TORCHS_OWN, **ELSEWHERE}
     guards = (Guard("product-row-limit", _is_too_tall, _in_rows),)
 
@@ -58,8 +58,7 @@ class Matmul(Operation[Values]):
 
 
 class Linear(Matmul):
-    functions = ("aten::addmm",)
-    ops = ("linear",)
+    overloads = LINEAR
     routes = {**Matmul.routes, "matmul": Formula(_product_then_sum)}
 
     def is_valid(self, args: Values) -> bool:

@@ -3,7 +3,7 @@
 from xcompat.calls import Call, TensorSpec
 from xcompat.ops import family
 from xcompat.ops.cases import cancelling_slack, repeated, resized
-from xcompat.ops.family import DECOMPOSED, GPUS, LAST_RESORTS, NATIVE, Family, Quirk, with_backward
+from xcompat.ops.family import DECOMPOSED, GPUS, LAST_RESORTS, NATIVE, Family, Overloads, Quirk, with_backward
 
 _ON_LIBRARY = family.ON_LIBRARY._replace(runtimes=GPUS, slow_to_start=True)
 _REPRODUCERS = {
@@ -42,6 +42,12 @@ QUIRKS = (
         lambda: [repeated(batch_norm_call("float16", (1, 32, 1024, 1024), True), 65, input=0)], unsafe=True,
     ),
 )  # fmt: skip
+BATCH_NORM = Overloads(("aten::batch_norm",), ("batch_norm", "batch_norm_backward"), may_refuse=True)
+GROUP_NORM = Overloads(
+    ("aten::group_norm",),
+    ("group_norm", "group_norm_backward"),
+    gradient_kernels=("aten::native_group_norm_backward",),
+)
 FAMILY = Family(
     (
         *with_backward("batch_norm", "batch norm", _ON_LIBRARY, NATIVE, DECOMPOSED, tunable=True),
@@ -49,6 +55,7 @@ FAMILY = Family(
             "group_norm", "group norm", NATIVE, DECOMPOSED, *LAST_RESORTS, company=family.IN_MOST_MODELS
         ),
     ),
+    (BATCH_NORM, GROUP_NORM),
     _cases,
     lambda call, route: _REPRODUCERS[call.function].format(**call.options),
     QUIRKS,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from xcompat.ops import LIBRARY, private
+from xcompat.ops.norms import BATCH_NORM, GROUP_NORM
 from xcompat.ops.operation import INDEX_LIMIT, Guard, Operation, Values, needs_grad
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula, widened
 
@@ -65,8 +66,7 @@ def _group_norm(*args: Any) -> Tensor:
 
 
 class BatchNorm(Operation[Values]):
-    functions = ("aten::batch_norm",)
-    ops = ("batch_norm", "batch_norm_backward")
+    overloads = BATCH_NORM
     routes = {
         LIBRARY: TORCHS_OWN,
         "native": Formula(lambda *args: torch.native_batch_norm(*args[:8])[0]),
@@ -74,7 +74,6 @@ class BatchNorm(Operation[Values]):
     }
     fills = {"running_var": "positive"}
     guards = (Guard("batch-norm-limit", lambda args: args[0].numel() > INDEX_LIMIT),)
-    may_refuse = True
 
     def key(self, input: Tensor, weight: Tensor | None, *rest: Any) -> Hashable:
         learns = torch.is_grad_enabled() and needs_grad((input, weight, rest[0]))
@@ -108,9 +107,7 @@ class BatchNorm(Operation[Values]):
 
 
 class GroupNorm(Operation[Values]):
-    functions = ("aten::group_norm",)
-    ops = ("group_norm", "group_norm_backward")
-    gradient_kernels = ("aten::native_group_norm_backward",)
+    overloads = GROUP_NORM
     routes = {"native": TORCHS_OWN, "decomposed": Formula(_group_norm), **ELSEWHERE}
 
     def is_valid(self, args: Values) -> bool:

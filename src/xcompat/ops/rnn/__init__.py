@@ -11,6 +11,7 @@ from xcompat.ops.family import (
     ON_LIBRARY,
     SEEN_ON_H200,
     Family,
+    Overloads,
     Quirk,
     RouteSpec,
     with_backward,
@@ -82,6 +83,12 @@ QUIRKS = (
         lambda: [changed(rnn_call("gru", "float16", 4, 2), "hx", strides=(64, 32, 2))],
     ),
 )  # fmt: skip
+RECURRENT = Overloads(
+    tuple(f"aten::{cell}.{form}" for cell in _GATES for form in ("input", "data")),
+    ("rnn", "rnn_backward"),
+    may_refuse=True,
+    interception="loading",
+)
 FAMILY = Family(
     with_backward(
         "rnn",
@@ -91,6 +98,7 @@ FAMILY = Family(
         tolerance=2.0,
         descriptors=("cudnnRNN", "miopenRNN"),
     ),
+    (RECURRENT,),
     _cases,
     _reproducer,
     QUIRKS,

@@ -1,31 +1,38 @@
 """Moving an RNN module to the GPU has cuDNN pack its weights, before any call reaches a route."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from xcompat import failures
-from xcompat.ops import private
-from xcompat.ops.operation import dtype_name
+from xcompat.ops import LIBRARY, private
+from xcompat.ops.rnn import RECURRENT
+
+if TYPE_CHECKING:
+    from xcompat.ops.gate import Gate, Steps
 
 
-def protect_packing(is_avoided: Callable[[str, str], bool]) -> Callable[[], object]:
-    """Packing only saves cuDNN a copy, so it can be left out. `is_avoided` takes a device and a dtype."""
+def _protected(gate: Gate, pack: private.Kernel) -> private.Kernel:
+    """Packing only saves cuDNN a copy, so it can be left out."""
 
-    def around(pack: private.Kernel) -> private.Kernel:
-        @functools.wraps(pack)
-        def packing(weights: Sequence[Tensor], *arguments: Any) -> Any:
-            first = weights[0]
-            try:
-                if not is_avoided(str(first.device), dtype_name(first.dtype)):
-                    return pack(weights, *arguments)
-            except RuntimeError as error:
-                if failures.classify(str(error)) != "refusal":
-                    raise
-            return first.new_empty(0)
+    @functools.wraps(pack)
+    def packing(weights: Sequence[Tensor], *arguments: Any) -> Any:
+        try:
+            if not gate.avoids(LIBRARY, "rnn", weights[0]):
+                return pack(weights, *arguments)
+        except RuntimeError as error:
+            if failures.classify(str(error)) != "refusal":
+                raise
+        return weights[0].new_empty(0)
 
-        return packing
+    return packing
 
-    return private.wrap_rnn_packing(around)
+
+def intercept(gate: Gate, fast: bool) -> Steps:
+    yield from gate.override()
+    if gate.function == RECURRENT.functions[0]:
+        yield private.wrap_rnn_packing(functools.partial(_protected, gate))

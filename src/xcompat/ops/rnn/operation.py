@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from xcompat.ops import LIBRARY, private
-from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Router, Values
-from xcompat.ops.rnn import kernels
+from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Values
+from xcompat.ops.rnn import RECURRENT, kernels
 from xcompat.ops.rnn.kernels import Stack
-from xcompat.ops.rnn.loading import protect_packing
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Route, Run, map_tensors, tensors_in
 
 _given_up: set[torch.device] = set()
@@ -78,27 +77,16 @@ class _Stepwise(Route):
 
 
 class Recurrent(Operation[Values]):
-    functions = tuple(
-        f"aten::{cell}.{form}"
-        for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu")
-        for form in ("input", "data")
-    )
-    ops = ("rnn", "rnn_backward")
+    overloads = RECURRENT
     routes = {LIBRARY: TORCHS_OWN, "native": TORCHS_OWN, "stepwise": _Stepwise(), **ELSEWHERE}
     guards = (
         Guard("rnn-layout", _has_scattered_state, _with_contiguous_state),
         Guard("rnn-length-limit", _is_too_long, _in_time_chunks),
     )
-    may_refuse = True
     above_autocast = True
 
     def key(self, *args: Any, **kwargs: Any) -> Hashable:
         return super().key(*args, **kwargs), self.autocast_dtype()
-
-    def intercept(self, router: Router, fast: bool) -> Iterator[Callable[[], object]]:
-        yield from super().intercept(router, fast)
-        if self.function == self.functions[0]:
-            yield protect_packing(lambda device, dtype: self.library in router.avoided(device, "rnn", dtype))
 
     def enter(self, args: Values) -> Any:
         """A newer torch answers a failure of MIOpen with a warning and its own kernels."""

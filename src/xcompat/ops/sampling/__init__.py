@@ -3,7 +3,16 @@
 from xcompat.calls import Call, TensorSpec
 from xcompat.ops import family
 from xcompat.ops.cases import channels_last, repeated
-from xcompat.ops.family import GPUS, LAST_RESORTS, NATIVE, SEEN_ON_H100, Family, Quirk, with_backward
+from xcompat.ops.family import (
+    GPUS,
+    LAST_RESORTS,
+    NATIVE,
+    SEEN_ON_H100,
+    Family,
+    Overloads,
+    Quirk,
+    with_backward,
+)
 
 _GRID_ROUTES = (family.ON_LIBRARY._replace(runtimes=("cuda", "zluda")), NATIVE, *LAST_RESORTS)
 _REPRODUCERS = {
@@ -53,14 +62,26 @@ QUIRKS = (
         lambda: [repeated(interpolate_call("nearest", _LARGE_IMAGE), 257, input=0)], unsafe=True,
     ),
 )  # fmt: skip
-_GRID_SAMPLE = with_backward(
+_GRID_OPS = with_backward(
     "grid_sample", "grid sampling", *_GRID_ROUTES, tolerance=2.0, descriptors=("cudnnSpatialTransformer",)
+)
+GRID_SAMPLE = Overloads(("aten::grid_sampler",), ("grid_sample", "grid_sample_backward"), may_refuse=True)
+INTERPOLATE = Overloads(
+    (
+        *(f"aten::upsample_nearest{dims}d.vec" for dims in (1, 2, 3)),
+        *(f"aten::_upsample_nearest_exact{dims}d.vec" for dims in (1, 2, 3)),
+        *(f"aten::upsample_{kind}.vec" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
+        *(f"aten::_upsample_{kind}_aa.vec" for kind in ("bilinear2d", "bicubic2d")),
+    ),
+    ("interpolate", "interpolate_backward"),
+    ("interpolate-index-limit",),
 )
 FAMILY = Family(
     (
         *with_backward("interpolate", "resizing", NATIVE, *LAST_RESORTS, company=family.IN_MOST_MODELS),
-        *_GRID_SAMPLE,
+        *_GRID_OPS,
     ),
+    (GRID_SAMPLE, INTERPOLATE),
     _cases,
     lambda call, route: _REPRODUCERS[call.function].format(**call.options),
     QUIRKS,

@@ -12,6 +12,7 @@ from torch import Tensor
 from xcompat.ops import LIBRARY, private
 from xcompat.ops.operation import GRID_LIMIT, INDEX_LIMIT, Guard, Operation, Values, spans
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula
+from xcompat.ops.sampling import GRID_SAMPLE, INTERPOLATE
 
 _BILINEAR = _ZEROS = 0
 _CUDNN_CHANNEL_LIMIT = 1024
@@ -24,8 +25,7 @@ def _is_too_large_to_sample(args: Values) -> bool:
 
 
 class GridSample(Operation[Values]):
-    functions = ("aten::grid_sampler",)
-    ops = ("grid_sample", "grid_sample_backward")
+    overloads = GRID_SAMPLE
     routes = {
         LIBRARY: TORCHS_OWN,
         "native": Formula(lambda *args: getattr(torch, f"grid_sampler_{args[0].dim() - 2}d")(*args)),
@@ -33,7 +33,6 @@ class GridSample(Operation[Values]):
     }
     # torch's own kernel is a single fused one too, and has no such limits.
     guards = (Guard("grid-sample-limit", _is_too_large_to_sample),)
-    may_refuse = True
 
     def is_valid(self, args: Values) -> bool:
         input, grid = args[:2]
@@ -74,13 +73,7 @@ def _resize_in_pieces(args: Values, run: Callable[[Values], Tensor]) -> Tensor:
 
 
 class Interpolate(Operation[Values]):
-    functions = (
-        *(f"aten::upsample_nearest{dims}d.vec" for dims in (1, 2, 3)),
-        *(f"aten::_upsample_nearest_exact{dims}d.vec" for dims in (1, 2, 3)),
-        *(f"aten::upsample_{kind}.vec" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
-        *(f"aten::_upsample_{kind}_aa.vec" for kind in ("bilinear2d", "bicubic2d")),
-    )
-    ops = ("interpolate", "interpolate_backward")
+    overloads = INTERPOLATE
     routes = {"native": TORCHS_OWN, **ELSEWHERE}
     guards = (Guard("interpolate-index-limit", _is_too_large_to_resize, _resize_in_pieces),)
 

@@ -1,7 +1,7 @@
 """Top-k selection and non-maximum suppression."""
 
 from xcompat.calls import Call, TensorSpec
-from xcompat.ops.family import DECOMPOSED, LAST_RESORTS, NATIVE, Family, Op
+from xcompat.ops.family import DECOMPOSED, LAST_RESORTS, NATIVE, Family, Op, Overloads
 
 _REPRODUCERS = {"topk": "torch.topk(x, {k})", "nms": "torchvision.ops.nms(dets, scores, {iou_threshold})"}
 _SUPPRESSION_ROUTES = (NATIVE._replace(slow_to_start=True), *LAST_RESORTS)
@@ -17,11 +17,14 @@ def _cases(op: str, dtype: str, card: str) -> dict[str, Call]:
     return {} if dtype == "bfloat16" else {"40 boxes": call}
 
 
+TOP_K = Overloads(("aten::topk",), ("topk",))
+SUPPRESSION = Overloads(("torchvision::nms",), ("nms",))
 FAMILY = Family(
     (
         Op("topk", "topk", "top-k selection", (NATIVE, DECOMPOSED, *LAST_RESORTS), tolerance=0),
         Op("nms", "nms", "non-maximum suppression", _SUPPRESSION_ROUTES, tolerance=0, package="torchvision"),
     ),
+    (TOP_K, SUPPRESSION),
     _cases,
     lambda call, route: _REPRODUCERS[call.op].format(**call.options),
 )

@@ -8,6 +8,7 @@ from torch import Tensor
 from xcompat.ops import private
 from xcompat.ops.operation import Operation, Values
 from xcompat.ops.route import ELSEWHERE, TORCHS_OWN, Formula
+from xcompat.ops.selection import SUPPRESSION, TOP_K
 
 
 def _by_sorting(input: Tensor, count: int, axis: int, largest: bool, *_: object) -> Values:
@@ -15,8 +16,7 @@ def _by_sorting(input: Tensor, count: int, axis: int, largest: bool, *_: object)
 
 
 class TopK(Operation[Values]):
-    functions = ("aten::topk",)
-    ops = ("topk",)
+    overloads = TOP_K
     routes = {"native": TORCHS_OWN, "decomposed": Formula(_by_sorting), **ELSEWHERE}
 
     def original_on_old_torch(self, *args: Any, **kwargs: Any) -> Any:
@@ -36,8 +36,7 @@ class TopK(Operation[Values]):
 
 
 class Suppression(Operation[Values]):
-    functions = ("torchvision::nms",)
-    ops = ("nms",)
+    overloads = SUPPRESSION
     routes = {"native": TORCHS_OWN, **ELSEWHERE}
 
     def original_on_old_torch(self, *args: Any, **kwargs: Any) -> Any:
