@@ -58,14 +58,15 @@ def test_only_the_families_that_are_called_load_their_routes():
     [
         "torch.compile(model, backend='aot_eager', fullgraph=True)(image, weight)",
         "torch.jit.trace(model, (image, weight))(image, weight)",
-        "torch.func.vmap(model, (0, None))(image[None], weight)[0]",
+        "make_fx(model, tracing_mode='fake')(image, weight)(image, weight)",
         "list(ThreadPoolExecutor(8).map(model, [image] * 8, [weight] * 8))[-1]",
     ],
-    ids=["compiled", "traced", "batched", "threads"],
+    ids=["compiled", "traced", "faked", "threads"],
 )
 def test_the_first_call_of_a_process_keeps_off_a_banned_kernel(first_call):
     code = f"""
         from concurrent.futures import ThreadPoolExecutor
+        from torch.fx.experimental.proxy_tensor import make_fx
         with spied(CONV) as convolved, spied(FLASH) as attended, installed(*bans, fast=True):
             torch.testing.assert_close({first_call}, right, atol=1e-3, rtol=0)
             print(len(convolved), len(attended))
