@@ -22,7 +22,8 @@ def measure(rig: Rig, repeats: int) -> dict[str, Any]:
         for order in ("before", "after"):
             runs = [stopwatch(stack, order) for _ in range(repeats)]
             if all(runs):
-                warm = {name: statistics.median(run[name] for run in runs) for name in ("configure", "torch")}
+                timed = ("configure", "torch", "routes")
+                warm = {name: statistics.median(run[name] for run in runs) for name in timed}
                 warm |= {name: max(run[name] for run in runs) for name in ("children", "context")}
                 figures["warm"][f"{stack}, {order} import torch"] = warm
                 say(f"warm configure() on {stack}, {order} import torch: {warm['configure'] * 1e3:.0f} ms")

@@ -8,7 +8,7 @@ import time
 from importlib.machinery import SourceFileLoader
 
 _STARTS_A_CHILD = {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system", "os.exec"}
-seconds = {"configure": 0.0, "torch": 0.0}
+seconds = {"configure": 0.0, "torch": 0.0, "routes": 0.0}
 children = []
 in_torch = False
 
@@ -41,6 +41,16 @@ def has_cuda_context():
     return bool(active.value)
 
 
+def load_all_routes():
+    """The most that an app's first calls still have to load."""
+    from xcompat.ops import FAMILIES
+    from xcompat.ops.operation import operation_types
+
+    __import__("xcompat.routing.router")
+    for family in FAMILIES:
+        operation_types(family)
+
+
 def main(order):
     SourceFileLoader.exec_module = timed_exec
     if order == "after":
@@ -51,6 +61,10 @@ def main(order):
     if order == "before":
         __import__("torch")
     seconds["configure"] = time.perf_counter() - start - (seconds["torch"] if order == "before" else 0)
+    if order != "alone":
+        start = time.perf_counter()
+        load_all_routes()
+        seconds["routes"] = time.perf_counter() - start
     print(__import__("json").dumps({**seconds, "children": len(children), "context": has_cuda_context()}))
 
 

@@ -123,7 +123,8 @@ def _startup(figures: dict[str, Any]) -> Iterator[Verdict]:
         yield Verdict(
             f"warm configure() on {name}: at most 3% of that import, no child, no CUDA context",
             f"{warm['configure'] * 1e3:.0f} ms of {warm['torch']:.1f} s ({share:.1%}), "
-            f"{warm['children']} children, {'a' if warm['context'] else 'no'} context",
+            f"{warm['children']} children, {'a' if warm['context'] else 'no'} context; "
+            f"first calls load up to {warm['routes'] * 1e3:.0f} ms more",
             share <= 0.03 and not warm["children"] and not warm["context"],
         )
 

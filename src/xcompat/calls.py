@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from xcompat.records import Value
+
 Fill = Literal["normal", "positive", "causal", "sparse", "masked_rows", "distinct", "boxes", "between_pixels"]
 REMEMBERED_SIGNATURES = 8192
 
 
-@dataclass(frozen=True)
-class TensorSpec:
+@dataclass(frozen=True, eq=False, repr=False)
+class TensorSpec(Value):
     """An operand's layout, and how to make up its values."""
 
     shape: tuple[int, ...]
@@ -28,8 +30,8 @@ class TensorSpec:
     """The axis along which the tensor is laid out `Call.repeats` times."""
 
 
-@dataclass(frozen=True)
-class Call:
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Value):
     """One op with its operands and options."""
 
     op: str
@@ -75,8 +77,8 @@ class Call:
         return f"{self.op} in {self.dtype} on {self.device} ({self.sizes()})"
 
 
-@dataclass(frozen=True)
-class Exempt:
+@dataclass(frozen=True, eq=False, repr=False)
+class Exempt(Value):
     """The calls that a faulty kernel was seen to get right. Any one of the three kinds is enough."""
 
     elements: int = 0
@@ -108,8 +110,8 @@ class Observer(Protocol):
     def end(self, call: Call) -> None: ...
 
 
-@dataclass(frozen=True)
-class Watch:
+@dataclass(frozen=True, eq=False, repr=False)
+class Watch(Value):
     """Tells `observer` of the first call of each signature, or, if `thorough`, of every call of every op."""
 
     observer: Observer

@@ -5,13 +5,14 @@ from typing import Literal
 
 from xcompat.calls import Exempt
 from xcompat.probing.setups import Setup
+from xcompat.records import Value
 
 STOCK = "stock"
 """The route that leaves an op to torch."""
 
 
-@dataclass(frozen=True)
-class Decision:
+@dataclass(frozen=True, eq=False, repr=False)
+class Decision(Value):
     """A call that torch would run on a route in `avoid` takes the first of `routes` that suits it."""
 
     device: str
@@ -27,8 +28,8 @@ class Decision:
     exempt: Exempt | None = None
 
 
-@dataclass(frozen=True)
-class Flag:
+@dataclass(frozen=True, eq=False, repr=False)
+class Flag(Value):
     """One of torch's process-wide switches, and what it is set to."""
 
     name: str
@@ -36,8 +37,8 @@ class Flag:
     reason: str
 
 
-@dataclass(frozen=True)
-class Repair:
+@dataclass(frozen=True, eq=False, repr=False)
+class Repair(Value):
     """A setup that was seen to cure a fault."""
 
     id: str
@@ -45,8 +46,8 @@ class Repair:
     reason: str
 
 
-@dataclass(frozen=True)
-class ActiveGuard:
+@dataclass(frozen=True, eq=False, repr=False)
+class ActiveGuard(Value):
     """A guard that these routes need on this device."""
 
     id: str
@@ -55,8 +56,8 @@ class ActiveGuard:
     reason: str
 
 
-@dataclass(frozen=True)
-class Standing:
+@dataclass(frozen=True, eq=False, repr=False)
+class Standing(Value):
     """Whether the user is protected, in their words."""
 
     tone: Literal["good", "doubtful", "bad"]
@@ -72,8 +73,8 @@ class Standing:
         return " ".join([self.headline, self.detail, *[f"Tested on: {self.card}."] * bool(self.card)])
 
 
-@dataclass(frozen=True)
-class Policy:
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy(Value):
     """All that follows from the evidence and the settings."""
 
     runtime: str = "cpu"

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from xcompat.records import Value
 
-@dataclass(frozen=True)
-class Setup:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Setup(Value):
     """A change to the process that may repair a fault."""
 
     variables: dict[str, str] = field(default_factory=dict)

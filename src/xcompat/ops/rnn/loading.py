@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from xcompat import failures
 from xcompat.ops import LIBRARY, private
 from xcompat.ops.rnn import RECURRENT
 
@@ -25,7 +24,9 @@ def _protected(gate: Gate, pack: private.Kernel) -> private.Kernel:
             if not gate.avoids(LIBRARY, "rnn", weights[0]):
                 return pack(weights, *arguments)
         except RuntimeError as error:
-            if failures.classify(str(error)) != "refusal":
+            from xcompat.failures import classify
+
+            if classify(str(error)) != "refusal":
                 raise
         return weights[0].new_empty(0)
 
