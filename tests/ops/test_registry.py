@@ -8,7 +8,7 @@ import torch
 from support.processes import python
 
 import xcompat
-from xcompat.ops import DTYPES, OPS, cases_for, family_name, part_of, private
+from xcompat.ops import DTYPES, OPS, OVERLOADS, cases_for, family_name, part_of, private
 from xcompat.ops.operation import operation_for
 from xcompat.ops.route import Formula
 from xcompat.probing.tasks import Case
@@ -46,14 +46,45 @@ def edit(file, old, new):
             "an operation for aten::lstm.input",
         ),
         (lambda family: edit(family / "__init__.py", "may_refuse=True,", ""), "rnn-layout in the overloads"),
+        (
+            lambda family: edit(
+                family / "__init__.py", "(RECURRENT,)", '(RECURRENT._replace(functions="aten::gru.input"),)'
+            ),
+            "a tuple around 'aten::gru.input'",
+        ),
     ],
-    ids=["a module", "its declaration", "a route", "a guard", "its overloads", "a cause to intercept"],
+    ids=[
+        "a module",
+        "its declaration",
+        "a route",
+        "a guard",
+        "its overloads",
+        "a cause to intercept",
+        "a comma",
+    ],
 )
 def test_an_incomplete_family_is_refused(package, damage, lacks):
     damage(package / "ops" / "rnn")
     code = "import xcompat.ops; from xcompat.ops.operation import operation_types; operation_types('rnn')"
     error = python("-c", code, cwd=package.parent).stderr.splitlines()[-1]
     assert "The op family 'rnn' is incomplete" in error and lacks in error
+
+
+@pytest.mark.parametrize(
+    ("renamed", "twice"), [(["layer_norm", "rms_norm"], "aten::layer_norm"), (["aten::"], "layer_norm")]
+)
+def test_a_copied_family_is_refused_until_its_ops_and_functions_have_new_names(package, renamed, twice):
+    copy = Path(shutil.copytree(package / "ops" / "layer_norm", package / "ops" / "copy"))
+    for name in renamed:
+        edit(copy / "__init__.py", f'"{name}', f'"new_{name}')
+    error = python("-c", "import xcompat.ops", cwd=package.parent).stderr.splitlines()[-1]
+    assert f"declare {twice!r} twice" in error
+
+
+def test_each_declared_function_is_torchs_own():
+    """One that torch lacks is passed over in silence, as it must be on an older torch."""
+    functions = [each for group in OVERLOADS for each in group.functions if each.startswith("aten::")]
+    assert functions and [each for each in functions if not private.exists(each)] == []
 
 
 def test_a_changed_tolerance_calls_for_a_new_probe_and_keeps_what_was_learned(package):

@@ -5,7 +5,7 @@ import importlib
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from xcompat.calls import Call
 from xcompat.ops.any_op import op_named, overloads_named
@@ -19,6 +19,7 @@ LIBRARY_WORDS = {"cudnn": "cuDNN", "miopen": "MIOpen", "onednn": "oneDNN"}
 _TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _WITH_TF32 = 5e-3
 _PARTS = {"__init__": "FAMILY", "operation": "OPERATIONS", "reference": "REFERENCES"}
+_Value = TypeVar("_Value")
 
 
 def refuse_without(family: str, missing: Iterable[str]) -> None:
@@ -38,8 +39,19 @@ def _discover() -> dict[str, Family]:
     for folder in os.scandir(__path__[0]):
         if folder.is_dir() and (files := [each for each in os.listdir(folder) if each.endswith(".py")]):
             refuse_without(folder.name, (f"{part}.py" for part in _PARTS if f"{part}.py" not in files))
-            families[folder.name] = part_of(folder.name, "__init__")
+            family = families[folder.name] = part_of(folder.name, "__init__")
+            bare = (each.functions for each in family.overloads if isinstance(each.functions, str))
+            refuse_without(folder.name, (f"a tuple around {function!r}" for function in bare))
     return dict(sorted(families.items(), key=lambda each: (each[1].rank or len(families), each[0])))
+
+
+def _once_each(pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+    table: dict[str, _Value] = {}
+    for name, value in pairs:
+        if name in table:
+            raise ImportError(f"The op families declare {name!r} twice: see {table[name]} and {value}.")
+        table[name] = value
+    return table
 
 
 class _Ops(dict[str, Op]):
@@ -57,9 +69,9 @@ def is_dispatcher_name(op: str) -> bool:
 
 FAMILIES = _discover()
 OPS = _Ops({op.name: op for family in FAMILIES.values() for op in family.ops})
-_FAMILY_NAMES = {op.name: name for name, family in FAMILIES.items() for op in family.ops}
+_FAMILY_NAMES = _once_each((op.name, name) for name, family in FAMILIES.items() for op in family.ops)
 OVERLOADS = tuple(overloads for family in FAMILIES.values() for overloads in family.overloads)
-_BY_FUNCTION = {function: overloads for overloads in OVERLOADS for function in overloads.functions}
+_BY_FUNCTION = _once_each((function, each) for each in OVERLOADS for function in each.functions)
 QUIRKS = tuple(quirk for family in FAMILIES.values() for quirk in family.quirks)
 FLAGS = (
     *("cudnn.enabled", "cudnn.benchmark", "onednn.enabled"),

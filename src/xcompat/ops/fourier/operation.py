@@ -36,7 +36,6 @@ class Fourier(_Transform):
 
 class ShortTimeFourier(_Transform):
     overloads = SHORT_TIME
-    ops = ("stft", "stft_backward")
 
 
 OPERATIONS = (Fourier, ShortTimeFourier)
