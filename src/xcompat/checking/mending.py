@@ -79,8 +79,11 @@ class Mender:
                 return []
 
         def verify(route: str, exempt: Exempt | None) -> bool:
-            attempt.operation.exempt = exempt
-            return bool(right_result(route))
+            in_use, attempt.operation.exempt = attempt.operation.exempt, exempt
+            try:
+                return bool(right_result(route))
+            finally:
+                attempt.operation.exempt = in_use
 
         call, can_repeat = finding.call, attempt.before is not None
         with self._lock:
