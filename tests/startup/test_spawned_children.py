@@ -40,3 +40,16 @@ def test_children_and_theirs_get_the_policy_without_a_probe_until_undo(tmp_path)
     done = run(sys.executable, write(tmp_path / "app.py", APP), method, root)
     assert done.stdout.splitlines() == ["False False", "False False", "True True"], done.stderr
     assert "xcompat" not in done.stderr and not root.exists()
+
+
+def test_an_app_still_imports_multiprocessing_when_xcompats_files_have_gone(tmp_path):
+    plant(report({}, (CPU,)))
+    app = """
+import sys, xcompat
+xcompat.configure(quiet=True)
+sys.modules["xcompat.process.inheritance"] = None
+import multiprocessing
+print("running")
+"""
+    done = run(sys.executable, write(tmp_path / "app.py", app))
+    assert done.stdout.strip() == "running" and "cannot protect the app's child processes" in done.stderr

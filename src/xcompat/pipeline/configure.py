@@ -172,10 +172,14 @@ class Configuration:
 
                 self._undo_steps.append(packages.protect(package, self.policy.runtime))
 
+        def hand_down() -> None:
+            with _forgiving(strict, "xcompat cannot protect the app's child processes"):
+                _hand_down()
+
         self._undo_steps.append(when_imported("torch", after=install))
         for package in _ATTENTION_PACKAGES:
             self._undo_steps.append(when_imported(package, after=functools.partial(protect, package)))
-        self._undo_steps.append(when_imported("multiprocessing", after=_hand_down))
+        self._undo_steps.append(when_imported("multiprocessing", after=hand_down))
 
 
 _lock = threading.RLock()
