@@ -102,7 +102,7 @@ def _measure(options: argparse.Namespace, rig: Rig, table: Table) -> None:
         _save(options.json, table.cells, table.facts)
     rig.end_all()
     if "startup" in options.parts:
-        table.facts["startup"] = startup.measure(rig, options.starts)
+        table.facts["startup"] = startup.measure(rig, options.starts, options.stacks)
         _save(options.json, table.cells, table.facts)
 
 
