@@ -1,25 +1,30 @@
 """An op's routes load at its first call, wherever and however the app makes that."""
 
 import contextlib
+import functools
+import os
 import sys
 import textwrap
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support.policies import cpu_policy, installed, needs_wrapping, randn, rerouted
+from support.faults import CONV, FLASH
+from support.policies import cpu_policy, installed, needs_wrapping, randn, rerouted, spied
 from support.processes import script
 
 from xcompat import XcompatWarning
 from xcompat.ops import operation, private
+from xcompat.routing import gate
 from xcompat.routing.flags import Flags
-from xcompat.routing.gate import Gate
+from xcompat.routing.install import Installation
 from xcompat.routing.on_demand import GrowingRules
 
 pytestmark = needs_wrapping
+REFUSAL = "GET was unable to find an engine to execute this computation"
 PRELUDE = """
 import sys, torch, torch.nn.functional as F
 from support.faults import CONV, FLASH
@@ -42,7 +47,7 @@ def test_only_the_families_that_are_called_load_their_routes():
     code = """
         def loaded():
             return sorted(each for each in sys.modules if each.startswith("xcompat.") and each.endswith(".operation"))
-        with installed(*bans, fast=True, guards=["interpolate-index-limit"]):
+        with installed(fast=True, guards=["interpolate-index-limit"]):
             print(loaded())
             F.conv2d(image, weight)
             print(loaded())
@@ -63,45 +68,138 @@ def test_only_the_families_that_are_called_load_their_routes():
     ],
     ids=["compiled", "traced", "faked", "threads"],
 )
-def test_the_first_call_of_a_process_keeps_off_a_banned_kernel(first_call):
+@pytest.mark.parametrize(
+    ("bans", "reached"), [("bans", "False False"), ("()", "True True")], ids=["banned", "healthy"]
+)
+def test_the_first_call_of_a_process_finds_its_routes(first_call, bans, reached):
     code = f"""
+        import warnings
         from concurrent.futures import ThreadPoolExecutor
         from torch.fx.experimental.proxy_tensor import make_fx
-        with spied(CONV) as convolved, spied(FLASH) as attended, installed(*bans, fast=True):
-            torch.testing.assert_close({first_call}, right, atol=1e-3, rtol=0)
-            print(len(convolved), len(attended))
+        with spied(CONV) as convolved, spied(FLASH) as attended, installed(*{bans}, fast=True):
+            with warnings.catch_warnings(record=True) as said:
+                torch.testing.assert_close({first_call}, right, atol=1e-3, rtol=0)
+            assert not [each for each in said if "xcompat" in str(each.message)], said
+            assert "xcompat.routing.router" in sys.modules
+            print(bool(convolved), bool(attended))
     """
-    assert in_a_new_process(code) == "0 0"
+    assert in_a_new_process(code) == reached
 
 
-@pytest.mark.parametrize("fast", [False, True])
-def test_routes_that_cannot_be_loaded_leave_the_call_to_torch_with_one_warning(fast, monkeypatch):
-    calls = {
-        "aten::_convolution": lambda: F.conv2d(randn(2, 4, 8, 8), randn(4, 4, 3, 3)),
-        "aten::scaled_dot_product_attention": lambda: F.scaled_dot_product_attention(
-            *[randn(2, 4, 8, 8)] * 3
-        ),
-        "aten::topk": lambda: torch.topk(randn(4, 9), 3).values,
-    }
-    right = {function: call() for function, call in calls.items()}
-    with installed(rerouted("topk", "native", "decomposed"), fast=fast):
-        monkeypatch.setitem(sys.modules, "xcompat.routing.router", None)
-        for function, call in calls.items():
-            with pytest.warns(XcompatWarning, match=f"its routes for {function}.*restart the app") as said:
-                assert all(torch.equal(call(), right[function]) for _ in range(3))
-            assert len(said) == 1
+@pytest.fixture(params=[False, True], ids=["routed", "fast"])
+def fast(request):
+    return request.param
+
+
+@contextlib.contextmanager
+def routes_missing():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "xcompat.routing.router", None)
+        yield
+
+
+def convolve():
+    return F.conv2d(randn(2, 8, 32, 32), randn(8, 8, 3, 3))
+
+
+def attend():
+    return F.scaled_dot_product_attention(*[randn(2, 4, 8, 8)] * 3)
+
+
+@pytest.mark.parametrize("call", [convolve, attend])
+def test_routes_that_cannot_be_loaded_leave_the_call_to_torch_with_one_warning(call, fast):
+    right = call()
+    with installed(fast=fast), routes_missing():
+        with pytest.warns(XcompatWarning, match="unprotected.*restart the app") as said:
+            assert all(torch.equal(call(), right) for _ in range(3))
+        assert len(said) == 1
+        with ThreadPoolExecutor(8) as pool:
+            assert all(pool.map(lambda _: torch.equal(call(), right), range(32)))
+
+
+def test_a_ban_stands_when_xcompats_files_go_before_the_first_call(fast):
+    bans = rerouted("conv2d", "onednn", "native"), rerouted("sdpa", "flash", "chunked")
+    with spied(CONV) as convolved, spied(FLASH) as attended, installed(*bans, fast=fast), routes_missing():
+        convolve(), attend()
+    assert convolved == attended == []
+
+
+def test_a_ban_stands_when_a_new_one_cannot_be_loaded():
+    ban = rerouted("conv2d", "onednn", "native")
+    with spied(CONV) as convolved, contextlib.ExitStack() as stack:
+        installation = Installation(cpu_policy(ban))
+        stack.callback(installation.undo)
+        with routes_missing(), pytest.raises(ImportError):
+            installation.adopt(cpu_policy(ban, rerouted("conv3d", "onednn", "native")))
+        convolve()
+    assert convolved == []
+
+
+def test_routes_are_loaded_again_after_a_while(fast, monkeypatch):
+    right = convolve()
+    with spied(CONV, lambda *_: RuntimeError(REFUSAL) if is_broken else None), installed(fast=fast):
+        is_broken = False
+        with routes_missing(), pytest.warns(XcompatWarning, match="unprotected"):
+            convolve()
+        is_broken = True
+        with pytest.raises(RuntimeError, match=REFUSAL):
+            convolve()
+        monkeypatch.setattr(gate, "_SECONDS_BEFORE_LOADING_AGAIN", 0)
+        with pytest.warns(XcompatWarning, match="refused"):
+            torch.testing.assert_close(convolve(), right, atol=1e-4, rtol=0)
 
 
 def test_threads_that_make_the_first_call_together_share_a_router(monkeypatch):
-    policy, together, make = cpu_policy(), threading.Barrier(2), operation.operation_for
-
-    def once_both_have_come(*arguments):
-        with contextlib.suppress(threading.BrokenBarrierError):
-            together.wait(1)  # Before Python 3.12 the second waits for the first.
-        return make(*arguments)
-
-    monkeypatch.setattr(operation, "operation_for", once_both_have_come)
-    gate = Gate("aten::topk", "cpu", private.current_kernel, GrowingRules(policy), Flags(policy), None)
+    policy, make = cpu_policy(), operation.operation_for
+    monkeypatch.setattr(operation, "operation_for", lambda *arguments: time.sleep(0.1) or make(*arguments))
+    shared = gate.Gate("aten::topk", "cpu", private.current_kernel, GrowingRules(policy), Flags(policy), None)
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda _: gate.router, range(2))
-    assert first is second is gate.router
+        first, second = pool.map(lambda _: shared.router(), range(2))
+    assert first is second is not None
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_while_a_thread_loads_routes_can_call_the_op():
+    code = """
+        import os, signal, threading, time
+        torch.set_num_threads(1)
+        parent, is_loading = os.getpid(), threading.Event()
+
+        def slow_disk(event, arguments):
+            if event == "import" and arguments[0] == "xcompat.ops.route" and os.getpid() == parent:
+                is_loading.set()
+                time.sleep(0.5)
+
+        with installed():
+            sys.addaudithook(slow_disk)
+            threading.Thread(target=F.conv2d, args=(image, weight)).start()
+            assert is_loading.wait(30)
+            if not (child := os.fork()):
+                signal.alarm(30)
+                F.conv2d(image, weight)
+                os._exit(0)
+            print(os.waitpid(child, 0)[1])
+    """
+    assert in_a_new_process(code) == "0"
+
+
+def test_a_gradient_that_loads_late_builds_on_torchs_forward_kernel_and_not_on_the_gate():
+    kernel_of = functools.cache(private.current_kernel)
+    stock = kernel_of("aten::_convolution", "cpu")
+    assert operation.operation_for("aten::convolution_backward", "cpu", kernel_of).forward.original is stock
+
+
+def test_an_app_that_passes_for_another_runtime_does_not_rename_the_library(monkeypatch):
+    library = operation.operation_for("aten::_convolution", "cuda").library
+    monkeypatch.setattr(torch.version, "hip", "7.2")
+    monkeypatch.setattr(torch.version, "cuda", None if library == "cudnn" else "12.8")
+    assert operation.operation_for("aten::_convolution", "cuda").library == library
+
+
+def test_without_torchs_own_kernel_only_an_op_that_can_do_without_it_is_intercepted(monkeypatch):
+    """A stand-in for torch before 2.9, where an override hides the kernel."""
+    overridden, bans = [], [rerouted(op, "native", "float64") for op in ("topk", "aten::sigmoid")]
+    monkeypatch.setattr(private, "CAN_WRAP_KERNELS", False)
+    monkeypatch.setattr(private, "override", lambda function, *_: overridden.append(function) or bool)
+    with installed(*bans):
+        assert "aten::topk" in overridden and "aten::sigmoid" not in overridden

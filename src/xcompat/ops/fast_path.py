@@ -14,7 +14,7 @@ import inspect
 import pkgutil
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch.nn.functional as F
@@ -23,7 +23,7 @@ from xcompat.calls import REMEMBERED_SIGNATURES
 from xcompat.ops import private
 
 if TYPE_CHECKING:
-    from xcompat.ops.gate import Gate
+    from xcompat.ops.gate import GateLike
     from xcompat.ops.operation import Shortcut
 
 
@@ -49,7 +49,7 @@ class _Alias(functools.partial[Any]):
 class FastPath(ABC):
     names: ClassVar[tuple[str, ...]]
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: GateLike) -> None:
         self._gate, self._is_open = gate, True
         self._lanes: dict[Hashable, Any] = {}
         self._aliases: dict[str, _Alias] = {}
@@ -71,7 +71,7 @@ class FastPath(ABC):
         """It runs for every call with cold caches, where each fact that it reads costs half a microsecond."""
 
     @abstractmethod
-    def _lane(self, like: Any, shortcut: Shortcut) -> Any:
+    def _lane(self, operation: Any, like: Any, shortcut: Shortcut) -> Any:
         """What the stand-in needs to repeat such a call. Nothing if it cannot."""
 
     def remove(self) -> None:
@@ -84,13 +84,13 @@ class FastPath(ABC):
         while self._unregister:
             self._unregister.pop()()
 
-    def _remember(self, brief: Hashable, like: Any, shortcut: Shortcut) -> None:
+    def _remember(self, brief: Hashable, operation: Any, args: Sequence[Any], shortcut: Shortcut) -> None:
         if len(self._lanes) > REMEMBERED_SIGNATURES:
             self._lanes.clear()
         if self._is_open:
             self._lanes[brief] = ()
             with contextlib.suppress(Exception):  # A newer torch may lack what a lane leans on.
-                self._lanes[brief] = self._lane(like, shortcut)
+                self._lanes[brief] = self._lane(operation, operation.make(args), shortcut)
 
     def _by_its_own_name(self, original: private.Kernel, *args: Any, **kwargs: Any) -> Any:
         """A tensor subclass or a function mode may compare functions by identity, so the name is torch's meanwhile."""

@@ -26,13 +26,13 @@ class Ban(Protocol):
     def avoid(self) -> tuple[str, ...]: ...
 
 
-class Router(Protocol):
+class RouterLike(Protocol):
     operation: Any
 
     def settled(self, key: Hashable) -> Shortcut | None: ...
 
 
-class Gate(Protocol):
+class GateLike(Protocol):
     function: str
     device_type: str
     bans: Sequence[Ban]
@@ -41,8 +41,7 @@ class Gate(Protocol):
     has_open_subjects: bool
     """Whether some of its ops have yet to be tested."""
 
-    @property
-    def router(self) -> Router: ...
+    def router(self) -> RouterLike | None: ...
 
     def kernel(self) -> Kernel: ...
 

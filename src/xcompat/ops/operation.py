@@ -121,11 +121,12 @@ class Operation(Generic[Args]):
         self._overload = private.overload(function)
         self._current = kernel_of(function, device_type)
         self.original = self._current or self.original_on_old_torch
-        on_rocm = torch.version.hip is not None and torch.version.cuda is None
         self.autocast_dtype = private.autocast_reader(device_type)
         self.switches = private.library_switch(device_type)
         """Reads all process-wide state that `taken` depends on."""
-        self.library = LIBRARY_ROUTES["cpu" if device_type == "cpu" else "rocm" if on_rocm else "cuda"]
+        self.library = LIBRARY_ROUTES[
+            "cpu" if device_type == "cpu" else "rocm" if private.IS_ROCM else "cuda"
+        ]
 
     @property
     def keeps_original(self) -> bool:

@@ -25,6 +25,8 @@ FAILURES = (RuntimeError, TypeError, AttributeError, ValueError, IndexError)
 _NOTHING = contextlib.nullcontext()
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
+IS_ROCM = torch.version.hip is not None and torch.version.cuda is None
+"""As torch had it at the start, since apps fill in either version to pass for the other."""
 CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
 may_autocast: Callable[[], bool] = getattr(_C, "_is_any_autocast_enabled", lambda: True)
 dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack

@@ -1,10 +1,12 @@
-"""What stands in the way of one function's calls from the start. Its router loads at the first of them."""
+"""What stands in the way of one function's calls from the start. Unless it has a ban, its router loads at the first."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
+import os
+import threading
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,13 @@ if TYPE_CHECKING:
     from xcompat.routing.flags import Flags
     from xcompat.routing.on_demand import GrowingRules
     from xcompat.routing.router import Router
+
+_SECONDS_BEFORE_LOADING_AGAIN = 5.0
+_loading = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child would wait for ever for a module that a thread had half loaded.
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
 
 
 class Gate:
@@ -38,6 +47,10 @@ class Gate:
         self.holds_flags = flags.are_held
         self.has_open_subjects = not rules.open_ops.isdisjoint(self._overloads.ops)
         self._steps = contextlib.ExitStack()
+        self._router: Router | None = None
+        self._failed_at: float | None = None
+        if self.bans or kernel_of(function, device_type) is None:  # No call may be left to torch, even once.
+            self._load()
 
     def put_in(self, fast: bool) -> None:
         """With a fast path, if `fast` and its family has one."""
@@ -60,40 +73,45 @@ class Gate:
         yield private.override(self.function, self.device_type, self.kernel())
         yield private.decomposing_in_export(self.function)
 
-    @functools.cached_property
-    def router(self) -> Router:
-        from xcompat.ops.operation import operation_for
-        from xcompat.routing.router import Router
+    def _load(self) -> None:
+        with _loading:
+            from xcompat.ops.operation import operation_for
+            from xcompat.routing.router import Router
 
-        operation = operation_for(self.function, self.device_type, self._kernel_of)
-        # Two threads may make the first call, and a fast path must ask the router that the kernel uses.
-        first: Router = vars(self).setdefault(
-            "router", Router(operation, self._rules, self._flags, self._watch)
-        )
-        return first
+            if self._router is None:
+                operation = operation_for(self.function, self.device_type, self._kernel_of)
+                self._router = Router(operation, self._rules, self._flags, self._watch)
+
+    def router(self) -> Router | None:
+        """None while it cannot be loaded."""
+        failed_at = self._failed_at
+        if self._router is None and (
+            failed_at is None or time.monotonic() >= failed_at + _SECONDS_BEFORE_LOADING_AGAIN
+        ):
+            try:
+                self._load()
+            except Exception as error:  # The app's call must go on.
+                self._failed_at = time.monotonic()
+                if failed_at is None:
+                    warn(
+                        f"xcompat could not load its routes, so some steps run unprotected ({error!r}). "
+                        "If xcompat was just updated or moved, restart the app. Otherwise please report this."
+                    )
+        return self._router
 
     def kernel(self) -> private.Kernel:
-        run = None
+        stock: Any = self._kernel_of(self.function, self.device_type)
+        routed = None
 
         def kernel(*args: Any, **kwargs: Any) -> Any:
-            nonlocal run
-            if run is None:
-                run = self._routed_or_stock()
-            return run(*args, **kwargs)
+            nonlocal routed
+            if routed is None:
+                if (router := self.router()) is None:
+                    return stock(*args, **kwargs)
+                routed = router.kernel()
+            return routed(*args, **kwargs)
 
         return private.hidden_from_compiler(kernel)
-
-    def _routed_or_stock(self) -> private.Kernel:
-        try:
-            return self.router.kernel()
-        except Exception as error:  # The app's call must go on.
-            self.take_out()
-            warn(
-                f"xcompat could not load its routes for {self.function}, and leaves it to torch ({error!r}). "
-                "If xcompat was just updated or moved, restart the app. Otherwise please report this."
-            )
-            stock: private.Kernel = private.overload(self.function)
-            return stock
 
     def test_open_subjects(self) -> None:
         self._rules.settle_all(self._overloads.ops)

@@ -55,8 +55,8 @@ class Installation:
         self._fast = (policy.runtime != "cpu" if fast is None else fast) and not self._thorough
         self._device_type = "cpu" if policy.runtime == "cpu" else "cuda"
         self._policy = policy
-        self._kinds: list[Overloads] = []
-        """Those whose package is imported."""
+        self._available: list[Overloads] = []
+        """The groups of overloads whose package is imported."""
         self._kernel_of = functools.cache(private.current_kernel)
         self._intercepted: dict[Overloads, _Interception] = {}
         self._untag: Callable[[], None] = lambda: None
@@ -68,10 +68,10 @@ class Installation:
             self._flags.apply()
             self._steps.callback(self._withdraw)
             by_package: dict[str, list[Overloads]] = {}
-            for kind in OVERLOADS:
-                by_package.setdefault(OPS[kind.ops[0]].package or "torch", []).append(kind)
-            for package, kinds in by_package.items():
-                self._steps.callback(when_imported(package, after=functools.partial(self._take_on, kinds)))
+            for group in OVERLOADS:
+                by_package.setdefault(OPS[group.ops[0]].package or "torch", []).append(group)
+            for package, groups in by_package.items():
+                self._steps.callback(when_imported(package, after=functools.partial(self._take_on, groups)))
             self._take_on(self._newly_faulty())
             self._tag()
             on_failure.pop_all()
@@ -82,41 +82,41 @@ class Installation:
         self._untag = private.tag_compiled_code(f"xcompat-{digest:08x}")
 
     def _withdraw(self) -> None:
-        self._kinds.clear()
+        self._available.clear()
         self._untag()
         while self._intercepted:
             self._intercepted.popitem()[1].steps.close()
 
-    def _is_needed(self, kind: Overloads) -> bool:
+    def _is_needed(self, group: Overloads) -> bool:
         # A model that only infers must not pay at every call for a gradient that it leaves untested.
-        awaited = kind.ops[:1] if kind.gradient_kernels else kind.ops
+        awaited = group.ops[:1] if group.gradient_kernels else group.ops
         return (
-            kind.may_refuse
-            or not self._rules.decided_ops.isdisjoint(kind.ops)
+            group.may_refuse
+            or not self._rules.decided_ops.isdisjoint(group.ops)
             or not self._rules.open_ops.isdisjoint(awaited)
-            or not self._rules.guard_ids.isdisjoint(kind.guards)
+            or not self._rules.guard_ids.isdisjoint(group.guards)
         )
 
     def _newly_faulty(self) -> list[Overloads]:
         """Ops outside the families, against which something was learned."""
-        kinds = map(overloads_of, sorted(filter(is_dispatcher_name, self._rules.decided_ops)))
-        return [kind for kind in dict.fromkeys(kinds) if kind not in self._kinds]
+        groups = map(overloads_of, sorted(filter(is_dispatcher_name, self._rules.decided_ops)))
+        return [group for group in dict.fromkeys(groups) if group not in self._available]
 
     def adopt(self, policy: Policy) -> None:
         self._rules.adopt(policy)
         self._follow(policy)
 
-    def _take_on(self, kinds: list[Overloads]) -> None:
-        self._kinds += kinds
-        self._arrange(kinds)
-        for kind in (each for each in kinds if each.ops[-1] in self._rules.open_ops):
-            for function in kind.gradient_kernels:
-                self._steps.callback(watch_gradient(function, kind.ops[-1], self._device_type, self._rules))
+    def _take_on(self, groups: list[Overloads]) -> None:
+        self._available += groups
+        self._arrange(groups)
+        for group in (each for each in groups if each.ops[-1] in self._rules.open_ops):
+            for function in group.gradient_kernels:
+                self._steps.callback(watch_gradient(function, group.ops[-1], self._device_type, self._rules))
 
     def _follow(self, policy: Policy) -> None:
         """New verdicts have come, perhaps in the middle of a call or after `undo`."""
         before, self._policy = self._policy, policy
-        if not self._kinds:
+        if not self._available:
             return
         with _without_switching_threads():
             if policy.flags != before.flags:
@@ -124,36 +124,46 @@ class Installation:
                 self._flags = Flags(policy)
                 self._steps.callback(self._flags.restore)
                 self._flags.apply()
-            self._kinds += self._newly_faulty()
-            self._arrange(self._kinds)
+            self._available += self._newly_faulty()
+            self._arrange(self._available)
         if policy.decisions != before.decisions:
             self._tag()
 
-    def _arrange(self, kinds: list[Overloads]) -> None:
+    def _arrange(self, groups: list[Overloads]) -> None:
         """Intercept those that need it. A new ban also voids the shortcuts and lanes that were made without it."""
-        wanted = [kind for kind in kinds if self._thorough or self._is_needed(kind)]
-        for kind in kinds:
-            old = self._intercepted.get(kind)
-            if old and (kind not in wanted or old.decisions != self._rules.binding(kind.ops)):
-                self._intercepted.pop(kind).steps.close()
-        new = [kind for kind in wanted if kind not in self._intercepted]
-        # All of them take hold of torch's kernels before any is overridden.
-        for kind, functions in [(kind, self._within_reach(kind)) for kind in new]:
+        wanted = [group for group in groups if self._thorough or self._is_needed(group)]
+        current = {
+            group
+            for group in wanted
+            if (old := self._intercepted.get(group)) and old.decisions == self._rules.binding(group.ops)
+        }
+        # The gates take hold of torch's kernels and load their routes before any interception changes.
+        new = {
+            group: [*map(self._gate_at, self._within_reach(group))]
+            for group in wanted
+            if group not in current
+        }
+        for group in groups:
+            if group in self._intercepted and group not in current:
+                self._intercepted.pop(group).steps.close()
+        for group, gates in new.items():
             steps = contextlib.ExitStack()
-            self._intercepted[kind] = _Interception(self._rules.binding(kind.ops), steps)
-            for function in functions:
-                steps.callback(self._gate_at(function).take_out)
+            self._intercepted[group] = _Interception(self._rules.binding(group.ops), steps)
+            for gate in gates:
+                self._put_in(gate)
+                steps.callback(gate.take_out)
 
-    def _within_reach(self, kind: Overloads) -> list[str]:
+    def _within_reach(self, group: Overloads) -> list[str]:
         """Where torch's own kernel would be lost, an override has to be worth that."""
-        does_without = not (private.CAN_WRAP_KERNELS or kind.needs_original) and self._is_needed(kind)
-        functions = filter(private.exists, kind.functions)
+        does_without = not (private.CAN_WRAP_KERNELS or group.needs_original) and self._is_needed(group)
+        functions = filter(private.exists, group.functions)
         return [each for each in functions if self._kernel_of(each, self._device_type) or does_without]
 
     def _gate_at(self, function: str) -> Gate:
-        gate = Gate(function, self._device_type, self._kernel_of, self._rules, self._flags, self._watch)
+        return Gate(function, self._device_type, self._kernel_of, self._rules, self._flags, self._watch)
+
+    def _put_in(self, gate: Gate) -> None:
         try:
             gate.put_in(self._fast and private.suits_fast_paths())
         except (AttributeError, TypeError):  # A newer torch lacks what a fast path leans on.
             gate.put_in(fast=False)
-        return gate

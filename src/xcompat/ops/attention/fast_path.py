@@ -16,7 +16,7 @@ from xcompat.ops.fast_path import FastPath
 
 if TYPE_CHECKING:
     from xcompat.ops.attention.kernels import Attention, OnOperands
-    from xcompat.ops.gate import Gate, Steps
+    from xcompat.ops.gate import GateLike, Steps
     from xcompat.ops.operation import Shortcut
 
 _OPTIONS = ("attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
@@ -26,7 +26,7 @@ _KEPT_AT_HAND = 256
 class AttentionFastPath(FastPath):
     names = ("scaled_dot_product_attention",)
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: GateLike) -> None:
         self._at_hand: dict[tuple[int, int], tuple[Any, ...]] = {}
         """By the operands' sizes: a lane for a call with no mask, gradient or autocast, and how to know another."""
         super().__init__(gate)
@@ -69,9 +69,10 @@ class AttentionFastPath(FastPath):
         return attention
 
     def _looked_up(self, original: private.Kernel, args: tuple[Any, ...]) -> Any:
-        lanes = self._lanes
+        if (router := self._gate.router()) is None:
+            return original(*args[:3], **dict(zip(_OPTIONS, args[3:], strict=True)))
+        lanes, operation = self._lanes, router.operation
         try:
-            operation = self._gate.router.operation
             call = None if private.dispatch_modes() else operation.key(*args)
             brief = call, operation.switches(), private.may_autocast() and operation.autocast_dtype()
             lane = lanes.get(brief)
@@ -88,8 +89,8 @@ class AttentionFastPath(FastPath):
                 return output
         output = original(*args[:3], **dict(zip(_OPTIONS, args[3:], strict=True)))
         is_new = call is not None and brief not in lanes and brief[1] == operation.switches()
-        if is_new and (shortcut := self._gate.router.settled(call)):
-            self._remember(brief, operation.make(args), shortcut)
+        if is_new and (shortcut := router.settled(call)):
+            self._remember(brief, operation, args, shortcut)
         return output
 
     def _keep_at_hand(self, like: Attention, switches: object, lane: OnOperands) -> None:
@@ -104,8 +105,7 @@ class AttentionFastPath(FastPath):
             rest = like.dropout, like.scale, switches
             self._at_hand[size] = private.metadata_check(*operands), like.causal, like.gqa, rest, lane
 
-    def _lane(self, like: Attention, shortcut: Shortcut) -> OnOperands | None:
-        operation = self._gate.router.operation
+    def _lane(self, operation: Any, like: Attention, shortcut: Shortcut) -> OnOperands | None:
         dtype = operation.autocast_dtype()
         if dtype and any(each is not None and each.dtype not in (dtype, torch.bool) for each in like[:4]):
             return None
@@ -120,7 +120,7 @@ class AttentionFastPath(FastPath):
         return as_autocast_would
 
 
-def intercept(gate: Gate, fast: bool) -> Steps:
+def intercept(gate: GateLike, fast: bool) -> Steps:
     yield from gate.override()
     if fast:
         yield AttentionFastPath(gate).remove

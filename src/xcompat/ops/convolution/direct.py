@@ -11,12 +11,12 @@ from torch import Tensor
 from xcompat.ops import private
 
 if TYPE_CHECKING:
-    from xcompat.ops.gate import Ban, Gate, Steps
+    from xcompat.ops.gate import Ban, GateLike, Steps
 
 _rerouting = threading.local()
 
 
-def _kernel(original: private.Kernel, transposed: bool, gate: Gate) -> private.Kernel:
+def _kernel(original: private.Kernel, transposed: bool, gate: GateLike) -> private.Kernel:
     route = gate.kernel()
 
     def kernel(input: Tensor, weight: Tensor, padding: list[int], *rest: Any) -> Any:
@@ -43,7 +43,7 @@ def upholds(bans: Sequence[Ban]) -> bool:
     )
 
 
-def intercept_direct_calls(gate: Gate) -> Steps:
+def intercept_direct_calls(gate: GateLike) -> Steps:
     """Needs torch 2.9, like the code that makes them."""
     for suffix, transposed in (("", False), ("_transpose", True)):
         function = f"aten::cudnn_convolution{suffix}"

@@ -29,7 +29,7 @@ from xcompat.ops.private import (
 
 if TYPE_CHECKING:
     from xcompat.ops.convolution.kernels import Conv
-    from xcompat.ops.gate import Gate
+    from xcompat.ops.gate import GateLike
     from xcompat.ops.operation import Shortcut
 
 _NO_LANE = ()
@@ -52,7 +52,7 @@ class _Listener(threading.local):
 class ConvolutionFastPath(FastPath):
     names = tuple(f"conv{kind}{dims}d" for kind in ("", "_transpose") for dims in (1, 2, 3))
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: GateLike) -> None:
         self._listener, route, flags = _Listener(), gate.kernel(), private.convolution_flags
 
         def kernel(*args: Any) -> Any:
@@ -115,16 +115,15 @@ class ConvolutionFastPath(FastPath):
         # torch batches, pads and splits some calls first, and those have no lane.
         is_whole = self._is_open and len(heard) == 1 and heard[0][0].shape == args[0].shape
         if is_whole and not private.is_transformed() and _is_plain([args[3:], *kwargs.values()]):
-            router = self._gate.router
-            if shortcut := router.settled(router.operation.key(*heard[0])):
-                self._remember(brief, router.operation.make(heard[0]), shortcut)
+            router = self._gate.router()
+            if router and (shortcut := router.settled(router.operation.key(*heard[0]))):
+                self._remember(brief, router.operation, heard[0], shortcut)
         return output
 
-    def _lane(self, conv: Conv, shortcut: Shortcut) -> tuple[Any, ...]:
+    def _lane(self, operation: Any, conv: Conv, shortcut: Shortcut) -> tuple[Any, ...]:
         """The call's geometry, whether the library may have it, and the TF32 flag unless that must be read."""
         from xcompat.ops.convolution.routes import is_native_by_flag
 
-        operation = self._gate.router.operation
         if operation.autocast_dtype() and not private.is_autocast(operation.function, operation.device_type):
             return _NO_LANE
         if not shortcut.is_free and not (shortcut.route == "native" and is_native_by_flag(conv)):

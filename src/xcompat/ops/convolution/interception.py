@@ -12,10 +12,10 @@ from xcompat.ops.convolution import direct
 from xcompat.ops.convolution.fast_path import ConvolutionFastPath
 
 if TYPE_CHECKING:
-    from xcompat.ops.gate import Gate, Steps
+    from xcompat.ops.gate import GateLike, Steps
 
 
-def _watched(owner: Any, name: str, gate: Gate) -> Steps:
+def _watched(owner: Any, name: str, gate: GateLike) -> Steps:
     """TorchScript and direct calls of cuDNN get past the router where nothing is banned, so they wait for all verdicts.
 
     Intercepting the kernels that they reach would slow every convolution of an app that never uses some of the ops.
@@ -40,7 +40,7 @@ def _watched(owner: Any, name: str, gate: Gate) -> Steps:
         yield private.alias_in_torchscript(door, name)
 
 
-def intercept(gate: Gate, fast: bool) -> Steps:
+def intercept(gate: GateLike, fast: bool) -> Steps:
     # Traced TorchScript enters where the fast path does, so it must not be able to reach a faulty kernel.
     if fast and not gate.holds_flags and (not gate.bans or direct.upholds(gate.bans)):
         yield ConvolutionFastPath(gate).remove

@@ -12,10 +12,10 @@ from xcompat.ops import LIBRARY, private
 from xcompat.ops.rnn import RECURRENT
 
 if TYPE_CHECKING:
-    from xcompat.ops.gate import Gate, Steps
+    from xcompat.ops.gate import GateLike, Steps
 
 
-def _protected(gate: Gate, pack: private.Kernel) -> private.Kernel:
+def _protected(gate: GateLike, pack: private.Kernel) -> private.Kernel:
     """Packing only saves cuDNN a copy, so it can be left out."""
 
     @functools.wraps(pack)
@@ -33,7 +33,7 @@ def _protected(gate: Gate, pack: private.Kernel) -> private.Kernel:
     return packing
 
 
-def intercept(gate: Gate, fast: bool) -> Steps:
+def intercept(gate: GateLike, fast: bool) -> Steps:
     yield from gate.override()
     if gate.function == RECURRENT.functions[0]:
         yield private.wrap_rnn_packing(functools.partial(_protected, gate))
