@@ -1,7 +1,6 @@
 """An op's routes load at its first call, wherever and however the app makes that."""
 
 import contextlib
-import functools
 import os
 import sys
 import textwrap
@@ -124,15 +123,45 @@ def test_a_ban_stands_when_xcompats_files_go_before_the_first_call(fast):
     assert convolved == attended == []
 
 
-def test_a_ban_stands_when_a_new_one_cannot_be_loaded():
-    ban = rerouted("conv2d", "onednn", "native")
+def test_a_learned_route_stands_when_xcompats_files_go_before_the_first_call():
+    code = """
+        with installed(rerouted("aten::sigmoid", "native", "float64")):
+            sys.modules.setdefault("xcompat.ops.generic_routes", None)
+            print(torch.equal(torch.sigmoid(image), torch.sigmoid(image.double()).float()))
+    """
+    assert in_a_new_process(code) == "True"
+
+
+@pytest.mark.parametrize("comes_late", [False, True])
+def test_a_family_that_cannot_be_loaded_lifts_no_other_ban(comes_late, fast, monkeypatch):
+    policy = cpu_policy(rerouted("topk", "native", "decomposed"), rerouted("conv2d", "onednn", "native"))
+    make = operation.operation_for
+    monkeypatch.setattr(
+        operation,
+        "operation_for",
+        lambda function, *rest: 1 / 0 if "topk" in function else make(function, *rest),
+    )
     with spied(CONV) as convolved, contextlib.ExitStack() as stack:
-        installation = Installation(cpu_policy(ban))
-        stack.callback(installation.undo)
-        with routes_missing(), pytest.raises(ImportError):
-            installation.adopt(cpu_policy(ban, rerouted("conv3d", "onednn", "native")))
+        with pytest.warns(XcompatWarning, match="unprotected"):
+            installation = Installation(cpu_policy() if comes_late else policy, fast=fast)
+            stack.callback(installation.undo)
+            convolve(), convolved.clear()
+            installation.adopt(policy)
         convolve()
     assert convolved == []
+
+
+def test_routes_are_not_loaded_while_other_threads_are_held_back(monkeypatch):
+    intervals, make = [], operation.operation_for
+    monkeypatch.setattr(
+        operation,
+        "operation_for",
+        lambda *arguments: intervals.append(sys.getswitchinterval()) or make(*arguments),
+    )
+    with contextlib.ExitStack() as stack:
+        stack.callback((installation := Installation(cpu_policy())).undo)
+        installation.adopt(cpu_policy(rerouted("topk", "native", "decomposed")))
+    assert intervals == [sys.getswitchinterval()]
 
 
 def test_routes_are_loaded_again_after_a_while(fast, monkeypatch):
@@ -183,10 +212,14 @@ def test_a_child_that_is_forked_while_a_thread_loads_routes_can_call_the_op():
     assert in_a_new_process(code) == "0"
 
 
-def test_a_gradient_that_loads_late_builds_on_torchs_forward_kernel_and_not_on_the_gate():
-    kernel_of = functools.cache(private.current_kernel)
-    stock = kernel_of("aten::_convolution", "cpu")
-    assert operation.operation_for("aten::convolution_backward", "cpu", kernel_of).forward.original is stock
+def test_a_gradient_that_loads_late_builds_on_torchs_forward_kernel_and_not_on_the_gate(monkeypatch):
+    made, make = {}, operation.operation_for
+    monkeypatch.setattr(
+        operation, "operation_for", lambda function, *rest: made.setdefault(function, make(function, *rest))
+    )
+    with installed():
+        F.conv2d(randn(2, 8, 32, 32, grad=True), randn(8, 8, 3, 3)).sum().backward()
+    assert made["aten::convolution_backward"].forward.original is made["aten::_convolution"].original
 
 
 def test_an_app_that_passes_for_another_runtime_does_not_rename_the_library(monkeypatch):
@@ -203,3 +236,15 @@ def test_without_torchs_own_kernel_only_an_op_that_can_do_without_it_is_intercep
     monkeypatch.setattr(private, "override", lambda function, *_: overridden.append(function) or bool)
     with installed(*bans):
         assert "aten::topk" in overridden and "aten::sigmoid" not in overridden
+
+
+def test_without_torchs_own_kernel_an_op_whose_routes_cannot_be_loaded_is_not_intercepted(monkeypatch):
+    """The same stand-in."""
+    right = torch.mm(randn(4, 9), randn(9, 3))
+    monkeypatch.setattr(private, "CAN_WRAP_KERNELS", False)
+    with (
+        routes_missing(),
+        pytest.warns(XcompatWarning, match="unprotected"),
+        installed(guards=["product-row-limit"]),
+    ):
+        assert torch.equal(torch.mm(randn(4, 9), randn(9, 3)), right)

@@ -35,11 +35,13 @@ class RouterLike(Protocol):
 class GateLike(Protocol):
     function: str
     device_type: str
-    bans: Sequence[Ban]
     holds_flags: bool
     """Whether a flag must be put back before any call."""
     has_open_subjects: bool
     """Whether some of its ops have yet to be tested."""
+
+    @property
+    def bans(self) -> Sequence[Ban]: ...
 
     def router(self) -> RouterLike | None: ...
 

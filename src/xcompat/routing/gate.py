@@ -7,7 +7,6 @@ import importlib
 import os
 import threading
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from xcompat.errors import warn
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from xcompat.calls import Watch
-    from xcompat.ops.gate import Ban, Steps
+    from xcompat.ops.gate import Steps
     from xcompat.ops.operation import KernelOf
     from xcompat.routing.flags import Flags
     from xcompat.routing.on_demand import GrowingRules
@@ -43,14 +42,13 @@ class Gate:
     ) -> None:
         self.function, self.device_type, self._overloads = function, device_type, overloads_of(function)
         self._kernel_of, self._rules, self._flags, self._watch = kernel_of, rules, flags, watch
-        self.bans: Sequence[Ban] = rules.binding(self._overloads.ops)
+        self.bans = rules.binding(self._overloads.ops)
         self.holds_flags = flags.are_held
         self.has_open_subjects = not rules.open_ops.isdisjoint(self._overloads.ops)
         self._steps = contextlib.ExitStack()
         self._router: Router | None = None
         self._failed_at: float | None = None
-        if self.bans or kernel_of(function, device_type) is None:  # No call may be left to torch, even once.
-            self._load()
+        self._stock: Any = kernel_of(function, device_type)
 
     def put_in(self, fast: bool) -> None:
         """With a fast path, if `fast` and its family has one."""
@@ -80,6 +78,8 @@ class Gate:
 
             if self._router is None:
                 operation = operation_for(self.function, self.device_type, self._kernel_of)
+                for route in {route for ban in self.bans for route in ban.routes}:
+                    operation.route(route)  # The generic ones are in a module of their own.
                 self._router = Router(operation, self._rules, self._flags, self._watch)
 
     def router(self) -> Router | None:
@@ -99,15 +99,19 @@ class Gate:
                     )
         return self._router
 
+    def load_if_vital(self) -> None:
+        """xcompat's files may be gone by the first call, which a ban or a lost kernel cannot leave to torch."""
+        if (self.bans or self._stock is None) and self.router() is None and self._stock is None:
+            self.take_out()
+
     def kernel(self) -> private.Kernel:
-        stock: Any = self._kernel_of(self.function, self.device_type)
         routed = None
 
         def kernel(*args: Any, **kwargs: Any) -> Any:
             nonlocal routed
             if routed is None:
                 if (router := self.router()) is None:
-                    return stock(*args, **kwargs)
+                    return self._stock(*args, **kwargs)
                 routed = router.kernel()
             return routed(*args, **kwargs)
 

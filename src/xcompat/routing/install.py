@@ -108,7 +108,8 @@ class Installation:
 
     def _take_on(self, groups: list[Overloads]) -> None:
         self._available += groups
-        self._arrange(groups)
+        for gate in self._arrange(groups):
+            gate.load_if_vital()
         for group in (each for each in groups if each.ops[-1] in self._rules.open_ops):
             for function in group.gradient_kernels:
                 self._steps.callback(watch_gradient(function, group.ops[-1], self._device_type, self._rules))
@@ -125,33 +126,28 @@ class Installation:
                 self._steps.callback(self._flags.restore)
                 self._flags.apply()
             self._available += self._newly_faulty()
-            self._arrange(self._available)
+            gates = self._arrange(self._available)
+        for gate in gates:  # Only now, since an import lets other threads run.
+            gate.load_if_vital()
         if policy.decisions != before.decisions:
             self._tag()
 
-    def _arrange(self, groups: list[Overloads]) -> None:
+    def _arrange(self, groups: list[Overloads]) -> list[Gate]:
         """Intercept those that need it. A new ban also voids the shortcuts and lanes that were made without it."""
         wanted = [group for group in groups if self._thorough or self._is_needed(group)]
-        current = {
-            group
-            for group in wanted
-            if (old := self._intercepted.get(group)) and old.decisions == self._rules.binding(group.ops)
-        }
-        # The gates take hold of torch's kernels and load their routes before any interception changes.
-        new = {
-            group: [*map(self._gate_at, self._within_reach(group))]
-            for group in wanted
-            if group not in current
-        }
         for group in groups:
-            if group in self._intercepted and group not in current:
+            old = self._intercepted.get(group)
+            if old and (group not in wanted or old.decisions != self._rules.binding(group.ops)):
                 self._intercepted.pop(group).steps.close()
-        for group, gates in new.items():
+        new, gates = [group for group in wanted if group not in self._intercepted], []
+        # All of them take hold of torch's kernels before any is overridden.
+        for group, functions in [(group, self._within_reach(group)) for group in new]:
             steps = contextlib.ExitStack()
             self._intercepted[group] = _Interception(self._rules.binding(group.ops), steps)
-            for gate in gates:
-                self._put_in(gate)
-                steps.callback(gate.take_out)
+            for function in functions:
+                gates.append(self._gate_at(function))
+                steps.callback(gates[-1].take_out)
+        return gates
 
     def _within_reach(self, group: Overloads) -> list[str]:
         """Where torch's own kernel would be lost, an override has to be worth that."""
@@ -160,10 +156,9 @@ class Installation:
         return [each for each in functions if self._kernel_of(each, self._device_type) or does_without]
 
     def _gate_at(self, function: str) -> Gate:
-        return Gate(function, self._device_type, self._kernel_of, self._rules, self._flags, self._watch)
-
-    def _put_in(self, gate: Gate) -> None:
+        gate = Gate(function, self._device_type, self._kernel_of, self._rules, self._flags, self._watch)
         try:
             gate.put_in(self._fast and private.suits_fast_paths())
         except (AttributeError, TypeError):  # A newer torch lacks what a fast path leans on.
             gate.put_in(fast=False)
+        return gate
