@@ -12,14 +12,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.faults import CONV, FLASH
-from support.policies import cpu_policy, installed, needs_wrapping, randn, rerouted, spied
+from support.policies import cpu_policy, installed, needs_wrapping, randn, rerouted, routed_by, spied
 from support.processes import script
 
 from xcompat import XcompatWarning
 from xcompat.ops import operation, private
 from xcompat.routing import gate
 from xcompat.routing.flags import Flags
-from xcompat.routing.install import Installation
 from xcompat.routing.on_demand import GrowingRules
 
 pytestmark = needs_wrapping
@@ -143,11 +142,11 @@ def test_a_family_that_cannot_be_loaded_lifts_no_other_ban(comes_late, fast, mon
     )
     with spied(CONV) as convolved, contextlib.ExitStack() as stack:
         with pytest.warns(XcompatWarning, match="unprotected"):
-            installation = Installation(cpu_policy() if comes_late else policy, fast=fast)
-            stack.callback(installation.undo)
+            installation = stack.enter_context(routed_by(cpu_policy() if comes_late else policy, fast=fast))
             convolve(), convolved.clear()
             installation.adopt(policy)
         convolve()
+        assert torch.topk(torch.tensor([1.0, 3.0, 2.0]), 2).values.tolist() == [3.0, 2.0]
     assert convolved == []
 
 
@@ -158,8 +157,7 @@ def test_routes_are_not_loaded_while_other_threads_are_held_back(monkeypatch):
         "operation_for",
         lambda *arguments: intervals.append(sys.getswitchinterval()) or make(*arguments),
     )
-    with contextlib.ExitStack() as stack:
-        stack.callback((installation := Installation(cpu_policy())).undo)
+    with installed() as installation:
         installation.adopt(cpu_policy(rerouted("topk", "native", "decomposed")))
     assert intervals == [sys.getswitchinterval()]
 

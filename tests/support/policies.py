@@ -39,7 +39,7 @@ def cpu_policy(*decisions, guards=False, **fields):
 def routed_by(policy, **options):
     installation = Installation(policy, **options)
     try:
-        yield
+        yield installation
     finally:
         installation.undo()
 
