@@ -30,8 +30,10 @@ export WINEPREFIX=$rig/prefix WINEARCH=win64 WINEDEBUG=-all
 export WINEDLLOVERRIDES="mscoree,mshtml=;winemenubuilder.exe,winedbg.exe=d;ucrtbase=n,b"
 export KMP_AFFINITY=disabled # Intel OpenMP asks for NUMA calls that Wine lacks.
 set -o pipefail
+# Debian's Wine has no preloader, so a randomised heap may land on a page that Windows needs, and the start fails.
+if setarch -R true 2>/dev/null; then wine=(setarch -R wine); else wine=(wine); fi # A container may refuse it.
 # Python under Wine cannot use a file as a standard stream, so each one goes through a pipe.
-{ : | wine "$rig/windows/python.exe" "$@" 2>&1 >&3 3>&- | cat >&2; } 3>&1 | cat
+{ : | "${wine[@]}" "$rig/windows/python.exe" "$@" 2>&1 >&3 3>&- | cat >&2; } 3>&1 | cat
 WRAPPER
 chmod +x "$rig/python"
 

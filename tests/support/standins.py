@@ -96,7 +96,7 @@ class Machine:
         variables = {**inherited, "PYTHONPATH": imports, search: self.named(self.search), **self.variables}
         python = [rigs.python("wine")] if self.windows else [self.python, "-S"]
         done = subprocess.run([*python, *arguments], env=variables, capture_output=True, timeout=120)
-        assert done.returncode == 0, done.stderr.decode(errors="replace")
+        assert done.returncode == 0, (done.returncode, (done.stdout + done.stderr).decode(errors="replace"))
         return json.loads(done.stdout)
 
     def detect(self, before="", options=""):
