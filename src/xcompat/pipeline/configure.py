@@ -161,25 +161,22 @@ class Configuration:
 
                 load_libraries(preload)
 
+        def after_import(module: str, step: Callable[[], None], if_it_fails: str) -> None:
+            self._undo_steps.append(when_imported(module, after=_forgiving(strict, if_it_fails)(step)))
+
         def install() -> None:
-            with _forgiving(strict, "xcompat could not install its routes"):
-                self._install(watch)
-                self._undo_steps.append(self._uninstall)
+            self._install(watch)
+            self._undo_steps.append(self._uninstall)
 
         def protect(package: str) -> None:
-            with _forgiving(strict, f"xcompat could not watch over {package}"):
-                from xcompat.pipeline import packages
+            from xcompat.pipeline import packages
 
-                self._undo_steps.append(packages.protect(package, self.policy.runtime))
+            self._undo_steps.append(packages.protect(package, self.policy.runtime))
 
-        def hand_down() -> None:
-            with _forgiving(strict, "xcompat cannot protect the app's child processes"):
-                _hand_down()
-
-        self._undo_steps.append(when_imported("torch", after=install))
-        for package in _ATTENTION_PACKAGES:
-            self._undo_steps.append(when_imported(package, after=functools.partial(protect, package)))
-        self._undo_steps.append(when_imported("multiprocessing", after=hand_down))
+        after_import("torch", install, "xcompat could not install its routes")
+        for name in _ATTENTION_PACKAGES:
+            after_import(name, functools.partial(protect, name), f"xcompat could not watch over {name}")
+        after_import("multiprocessing", _hand_down, "xcompat cannot protect the app's child processes")
 
 
 _lock = threading.RLock()

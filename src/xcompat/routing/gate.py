@@ -101,8 +101,11 @@ class Gate:
 
     def load_if_vital(self) -> None:
         """xcompat's files may be gone by the first call, which a ban or a lost kernel cannot leave to torch."""
-        if (self.bans or self._stock is None) and self.router() is None and self._stock is None:
-            self.take_out()
+        if self._stock is None:
+            if self.router() is None:
+                self.take_out()
+        elif self.bans:
+            self.router()
 
     def kernel(self) -> private.Kernel:
         routed = None

@@ -23,6 +23,10 @@ _OPTIONS = ("attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
 _KEPT_AT_HAND = 256
 
 
+def _call(original: private.Kernel, args: tuple[Any, ...]) -> Any:
+    return original(*args[:3], **dict(zip(_OPTIONS, args[3:], strict=True)))
+
+
 class AttentionFastPath(FastPath):
     names = ("scaled_dot_product_attention",)
 
@@ -70,7 +74,7 @@ class AttentionFastPath(FastPath):
 
     def _looked_up(self, original: private.Kernel, args: tuple[Any, ...]) -> Any:
         if (router := self._gate.router()) is None:
-            return original(*args[:3], **dict(zip(_OPTIONS, args[3:], strict=True)))
+            return _call(original, args)
         lanes, operation = self._lanes, router.operation
         try:
             call = None if private.dispatch_modes() else operation.key(*args)
@@ -87,7 +91,7 @@ class AttentionFastPath(FastPath):
                 if args[3] is None and not brief[2]:
                     self._keep_at_hand(operation.make(args), brief[1], lane)
                 return output
-        output = original(*args[:3], **dict(zip(_OPTIONS, args[3:], strict=True)))
+        output = _call(original, args)
         is_new = call is not None and brief not in lanes and brief[1] == operation.switches()
         if is_new and (shortcut := router.settled(call)):
             self._remember(brief, operation, args, shortcut)
