@@ -227,3 +227,13 @@ def test_threads_are_seen_whenever_they_began():
         earlier.submit(model, x).result()
         assert (result.calls, earlier.submit(torch._C._len_torch_dispatch_stack).result()) == (2, 0)
     assert torch._C._len_torch_dispatch_stack() == 0
+
+
+@pytest.mark.parametrize("lengths", [[5, 5], [5, 3]], ids=str)
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_under_autocast_raises_no_alarm(layer, lengths):
+    torch.manual_seed(0)
+    model, packed = layer(8, 12), nn.utils.rnn.pack_padded_sequence(torch.randn(5, 2, 8), lengths)
+    with xcompat.check() as result, torch.no_grad(), torch.autocast("cpu"):
+        model(packed)
+    assert troubles(result) == [] and result.compared

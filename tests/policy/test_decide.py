@@ -144,6 +144,14 @@ def test_the_users_routes_win_and_later_ones_win_over_earlier():
 
 
 @pytest.mark.parametrize(
+    ("status", "expected"), [("ok", "stepwise"), ("wrong", "cudnn"), ("unsupported", "cudnn")]
+)
+def test_a_setting_that_only_torch_can_follow_is_rebuilt_unless_that_is_broken(status, expected):
+    policy = decide(report({"rnn stepwise": status}), from_arguments(routes={"rnn": "native"}))
+    assert decision(policy, "rnn").routes[:2] == ("native", expected)
+
+
+@pytest.mark.parametrize(
     ("routes", "words"),
     [
         ({"conv2d": "cudnn"}, "choose cuDNN for convolution, which crashes here"),

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from support.faults import FLASH
 from support.policies import installed, needs_wrapping, randn, rerouted, spied
-from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from xcompat.ops import QUIRKS
@@ -62,21 +61,6 @@ def test_a_tuned_choice_yields_to_the_apps_block():
     tuned = rerouted("sdpa", "math", "flash", "math", source="tuned")
     with spied(FLASH) as seen, installed(tuned, fast=True), backends.sdpa_kernel(backends.SDPBackend.MATH):
         attend(randn(1, 2, 4, 8))
-    assert seen == []
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_recurrent_route_holds_under_autocast(dtype):
-    layer, steps = nn.LSTM(8, 8), randn(5, 2, 8, dtype=dtype)
-    with torch.no_grad():
-        expected = layer(steps.float())[0].bfloat16()
-        with (
-            spied("aten::mkldnn_rnn_layer") as seen,
-            installed(rerouted("rnn", "onednn", "stepwise")),
-            torch.autocast("cpu"),
-        ):
-            for _ in range(2):
-                torch.testing.assert_close(layer(steps)[0], expected, atol=0.02, rtol=0)
     assert seen == []
 
 

@@ -10,6 +10,7 @@ from unittest import mock
 
 import pytest
 import torch
+from support.policies import profiled
 from support.reports import CPU, plant, report, results
 
 import xcompat
@@ -253,3 +254,22 @@ def test_a_launchers_watch_keeps_the_apps_overrides():
     configure(flags={"sdpa.flash": False}, strict=True)
     configure(watch=Watch(mock.Mock()), strict=True)
     assert not torch.backends.cuda.flash_sdp_enabled()
+
+
+@pytest.mark.parametrize(
+    ("op", "layer", "library"),
+    [
+        ("rnn", lambda: torch.nn.LSTM(40, 4), "aten::mkldnn_rnn_layer"),
+        ("conv1d", lambda: torch.nn.Conv1d(8, 8, 5), "aten::mkldnn_convolution"),
+    ],
+    ids=["rnn", "conv1d"],
+)
+@pytest.mark.parametrize("trains", [False, True])
+def test_setting_the_native_route_keeps_calls_off_the_library(op, layer, library, trains):
+    model, input = layer().requires_grad_(trains), torch.randn(4, 8, 40)
+    expected, stock_kernels = profiled(model, input)
+    plant(report(devices=(CPU,)))
+    configure(strict=True, routes={op: "native"})
+    found, kernels = profiled(model, input)
+    assert library in stock_kernels - kernels
+    torch.testing.assert_close(found, expected)

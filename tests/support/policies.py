@@ -69,3 +69,10 @@ def spied(function, fail=lambda *args: None):
 def randn(*shape, dtype=torch.float32, grad=False):
     generator = torch.Generator().manual_seed(sum(shape) + 31 * len(shape))
     return torch.randn(shape, generator=generator).to(dtype).requires_grad_(grad)
+
+
+def profiled(function, *args):
+    """The result, and the names of the ops that it ran."""
+    with torch.autograd.profiler.profile() as profile:
+        result = function(*args)
+    return result, {event.name for event in profile.function_events}

@@ -227,10 +227,11 @@ def compare(
     if reason := operation.why_incomparable(args):
         return Comparison("unchecked", reason=reason)
     outputs = operation.meaningful(args, outputs)
-    kinds = [each.dtype for each in tensors_in([args, outputs]) if _is_inexact(each)]
     if any(each.dtype not in _JUDGED_TYPES for each in tensors_in(outputs) if _is_inexact(each)):
         return Comparison("unchecked", reason="its result has 8 bits")
     lead = operation.lead(args)
+    kinds = [each.dtype for each in tensors_in([args, outputs]) if _is_inexact(each)]
+    kinds += operation.inner_dtypes(args)
     allowed = max(
         (
             tolerance(

@@ -34,6 +34,8 @@ class RouteSpec(NamedTuple):
     """Why a GPU's calls are not left to torch where this is the only one of its routes."""
     compiles: Callable[[str, str], dict[str, Call]] | None = None
     """Gives cases for the kernels that it compiles for large calls. Probed only where no route before it works."""
+    rebuilt_as: str | None = None
+    """Of a route that only torch can choose: the one that calls the same kernels when a setting asks for it."""
 
     @property
     def is_usual(self) -> bool:

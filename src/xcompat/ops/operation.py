@@ -166,6 +166,10 @@ class Operation(Generic[Args]):
         first: Tensor = args[0]
         return first
 
+    def inner_dtypes(self, args: Args) -> tuple[torch.dtype, ...]:
+        """Those that autocast may give the kernel in place of the call's own, with autocast's own first."""
+        return ()
+
     def named(self, args: Args) -> dict[str, Any]:
         return {parameter.name: value for parameter, value in zip(self.parameters, args, strict=False)}
 
@@ -243,7 +247,7 @@ class Operation(Generic[Args]):
 
     def objections(self, route: str, args: Args, taken: str) -> list[str]:
         """Why the route cannot run the call. It can if there are none."""
-        return [] if route == taken else list(self.route(route).objections(self, args))
+        return [] if route == taken else list(self.route(route).objections(self, self._as_routes_get(args)))
 
     def is_stock(self, route: str, args: Args, taken: str) -> bool:
         """Whether the route does just what torch would."""
@@ -277,7 +281,7 @@ class Operation(Generic[Args]):
 
     def prepared(self, route: str, like: Args, taken: str) -> private.Kernel:
         """`runner` as a kernel for the dispatcher."""
-        run = self.runner(route, like, taken)
+        run = self.runner(route, self._as_routes_get(like), taken)
         return lambda *args, **kwargs: self.without_autocast(run, self.parse(args, kwargs))
 
     def as_fast_path(self, route: str, args: Args, taken: str) -> Callable[[], object] | None:
@@ -295,11 +299,14 @@ class Operation(Generic[Args]):
             return values
         return map_tensors(lambda each: cast(each, dtype) if each.dtype in _AUTOCAST_TYPES else each, values)
 
+    def _as_routes_get(self, args: Args) -> Args:
+        return self.make(self.autocast(args)) if self.above_autocast else args
+
     def without_autocast(self, run: Callable[[Args], Any], args: Args) -> Any:
         """A route gets its operands cast, and then picks its own precision."""
         if not private.may_autocast():
             return run(args)
-        args = self.make(self.autocast(args)) if self.above_autocast else args
+        args = self._as_routes_get(args)
         with private.no_autocast():
             return run(args)
 

@@ -17,6 +17,7 @@ from xcompat.ops import (
     route_words,
     routes_of,
 )
+from xcompat.ops.family import RouteSpec
 from xcompat.policy.model import STOCK, ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
 from xcompat.policy.quirks import concerns, is_expected
@@ -28,6 +29,7 @@ from xcompat.text import listing
 Subject = tuple[str, str, str]
 """device, op, dtype"""
 ResultsBySubject = Mapping[Subject, list[Result]]
+_UNUSABLE = BROKEN | {"unsupported"}
 
 
 def decide(
@@ -175,6 +177,12 @@ def _decision(
     return None
 
 
+def _led_by(chosen: RouteSpec, results: list[Result]) -> tuple[str, ...]:
+    failing = {each.route for each in results if each.status in _UNUSABLE}
+    rebuilt = [chosen.rebuilt_as] if chosen.rebuilt_as and chosen.rebuilt_as not in failing else []
+    return tuple(dict.fromkeys((chosen.name, *rebuilt, *_usable(results))))
+
+
 def _overrides(settings: Settings, results: ResultsBySubject, runtime: str) -> dict[Subject, Decision]:
     overrides = {}
     for setting in settings.routes:
@@ -186,9 +194,9 @@ def _overrides(settings: Settings, results: ResultsBySubject, runtime: str) -> d
                 continue
             if chosen == STOCK:
                 overrides[subject] = Decision(*subject, (), (STOCK,), "your settings say so", "user")
-            elif any(route.name == chosen for route in routes_of(op, runtime)):
+            elif spec := next((each for each in routes_of(op, runtime) if each.name == chosen), None):
                 avoid = tuple(name for name in builtin_routes(op, runtime) if name != chosen)
-                routes = (chosen, *(route for route in _usable(listed) if route != chosen))
+                routes = _led_by(spec, listed)
                 overrides[subject] = Decision(*subject, avoid, routes, "your settings say so", "user")
     return overrides
 
@@ -217,7 +225,7 @@ def _flags(
             continue
         statuses, ops, route = {each.status for each in listed}, {each.op for each in listed}, listed[0].route
         wanted = any(each.routes[0] in (route, STOCK) and each.op in ops for each in overrides)
-        if statuses & BROKEN and statuses <= BROKEN | {"unsupported"} and not wanted and not ops & lying:
+        if statuses & BROKEN and statuses <= _UNUSABLE and not wanted and not ops & lying:
             yield Flag(name, False, f"nothing works on {route_words(listed[0].op, route)}")
 
 

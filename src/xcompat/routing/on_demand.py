@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from xcompat.calls import Call
 from xcompat.errors import warn
 from xcompat.ops import builtin_routes, plain_routes, private
 from xcompat.policy.model import Policy
-from xcompat.routing.rules import Rule, Rules, probed_dtype
+from xcompat.routing.rules import Rule, Rules, merged, probed_dtype
 
 Subject = tuple[str, str, str]
 """device, op, dtype"""
@@ -105,6 +105,17 @@ class GrowingRules(Rules):
         if (subject := (device, op, probed_dtype(dtype))) in self._open:
             self._settle([subject])
         return super().rule(device, op, dtype, call)
+
+    def rule_across(self, device: str, op: str, dtypes: Sequence[str], call: Call | None) -> Rule:
+        """For a call that torch may run in any of `dtypes`, and our own routes run in the first."""
+        first, *others = (self.rule(device, op, dtype, call) for dtype in dtypes)
+        if not any(each.avoid for each in others):
+            return first
+        subject, plain = (device, op, dtypes[0]), plain_routes(op, self.runtime)
+        self._settle([subject], substitutes=True)
+        verified = self._verified.get(device, {}).get(f"{op} {dtypes[0]}", plain)
+        working = (*first.routes, *verified, *(plain if subject in self._listed[1] else ()))
+        return merged([first, *others], working, failing=set(plain).difference(working))
 
     def avoided(self, op: str, like: torch.Tensor) -> frozenset[str]:
         return self.rule(str(like.device), op, str(like.dtype).removeprefix("torch."), None).avoid

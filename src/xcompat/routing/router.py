@@ -181,22 +181,25 @@ class Router:
 
         return self._despite_bugs(f"check of {self.operation.function}", check, True)
 
+    def _dtypes(self, args: Any) -> list[str]:
+        """Those whose rules bind the call. Our own routes run in the first."""
+        dtypes = *self.operation.inner_dtypes(args), self.operation.lead(args).dtype
+        return [dtype_name(each) for each in dict.fromkeys(dtypes)]
+
     def _plan(self, args: Any) -> CallPlan:
         operation, lead = self.operation, self.operation.lead(args)
-        device, op, dtype = str(lead.device), operation.op(args), dtype_name(lead.dtype)
+        device, op, dtypes = str(lead.device), operation.op(args), self._dtypes(args)
         symbolic = not all(type(size) is int for each in tensors_in(args) for size in each.shape)
         call = (
             None
             if symbolic
             else self._despite_bugs(f"record of {op}", lambda: operation.describe(args), None)
         )
-        rule = self._rules.rule(device, op, dtype, call)
-        binding = rule.untuned or rule
-        banned = binding.avoid.difference(binding.routes)
+        rule = self._rules.rule_across(device, op, dtypes, call)
         routes = [(guard, self._rules.guarded_routes(device, guard.id)) for guard in operation.guards]
-        guards = tuple(pair for pair in routes if not banned.issuperset(pair[1]))
+        guards = tuple(pair for pair in routes if not rule.banned.issuperset(pair[1]))
         guarded = any(self._applies(guard, args) for guard, _ in guards)
-        refused = self._refused.setdefault((device, op, dtype, call.signature() if call else ""), set())
+        refused = self._refused.setdefault((device, op, *dtypes, call.signature() if call else ""), set())
         return CallPlan(op, rule, guards, guarded, call, refused)
 
     def _route_inspected(self, args: Any, plan: CallPlan, taken: str) -> Routed:
@@ -248,8 +251,8 @@ class Router:
 
     def _spared(self, args: Any, plan: CallPlan, taken: str) -> Iterator[str]:
         """Our own routes, which are tested only now that torch's have all failed the call."""
-        lead = self.operation.lead(args)
-        for route in self._rules.substitutes(str(lead.device), plan.op, dtype_name(lead.dtype), plan.rule):
+        device = str(self.operation.lead(args).device)
+        for route in self._rules.substitutes(device, plan.op, self._dtypes(args)[0], plan.rule):
             if route not in plan.refused and not self.operation.objections(route, args, taken):
                 yield route
 

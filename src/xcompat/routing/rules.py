@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from xcompat.calls import Call, Exempt
@@ -22,6 +22,12 @@ class Rule(NamedTuple):
     """A user or a measurement put `routes` in this order."""
     untuned: Rule | None = None
     """Of a tuned rule: what holds without the measurement."""
+
+    @property
+    def banned(self) -> frozenset[str]:
+        """Those that no call may take. A choice avoids others too, but keeps them behind it."""
+        binding = self.untuned or self
+        return binding.avoid.difference(binding.routes)
 
 
 class Rules:
@@ -68,6 +74,17 @@ class Rules:
 def probed_dtype(dtype: str) -> str:
     """float64 and the other dtypes that the probe leaves out share their libraries with float32."""
     return dtype if dtype in DTYPES else _STANDS_FOR.get(dtype, "float32")
+
+
+def merged(rules: Sequence[Rule], working: Sequence[str], failing: Collection[str]) -> Rule:
+    """Upholds the bans of all. The first setting among them orders the routes, or else the first fault."""
+    rules = [each.untuned or each for each in rules]  # A timing holds for its own dtype alone.
+    settings, faults = [each for each in rules if each.chosen], [each for each in rules if each.avoid]
+    leader = (settings or faults or rules)[0]
+    avoid = leader.avoid.union(*(each.banned if each.chosen else each.avoid for each in rules))
+    left_out = {STOCK, *failing}.union(*(each.banned for each in rules))
+    routes = tuple(route for route in dict.fromkeys((*leader.routes, *working)) if route not in left_out)
+    return Rule(avoid, routes, bool(avoid), leader.chosen)
 
 
 def _has_trait(call: Call | None, decision: Decision) -> bool:

@@ -20,7 +20,7 @@ from xcompat.ops.family import (
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 _ROUTES = (
     ON_LIBRARY._replace(slow_to_start=True),
-    NATIVE,
+    NATIVE._replace(rebuilt_as="stepwise"),
     RouteSpec("stepwise", "one time step after another"),
 )
 

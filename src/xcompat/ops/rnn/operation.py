@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from xcompat.ops import LIBRARY, private
 from xcompat.ops.operation import GRID_LIMIT, Guard, Operation, Values
@@ -27,6 +28,14 @@ def _is_packed(args: Values) -> bool:
 def _stack(args: Values) -> Stack:
     state, *rest = args[2:] if _is_packed(args) else args[1:8]
     return Stack((state,) if isinstance(state, Tensor) else tuple(state), *rest)
+
+
+def _runs_padded(args: Values) -> bool:
+    """From 2.13 on, torch's LSTM on a CPU unpacks sequences that are all of one length."""
+    if not _is_packed(args):
+        return True
+    is_uniform = args[0].shape[0] == args[1].shape[0] * _stack(args).state[0].shape[1]
+    return is_uniform and TorchVersion(torch.version.__version__) >= "2.13.dev0"
 
 
 def _time_first(tensor: Tensor, args: Values) -> Tensor:
@@ -88,6 +97,19 @@ class Recurrent(Operation[Values]):
     def key(self, *args: Any, **kwargs: Any) -> Hashable:
         return super().key(*args, **kwargs), self.autocast_dtype()
 
+    def inner_dtypes(self, args: Values) -> tuple[torch.dtype, ...]:
+        dtype = self.autocast_dtype()
+        if dtype is None or args[0].dtype == torch.float64:
+            return ()
+        # cuDNN and MIOpen get float16, whatever autocast was asked for.
+        return (dtype,) if self.device_type == "cpu" else (dtype, torch.float16)
+
+    def stock(self, args: Values) -> Any:
+        """Only the formula that torch keeps in Python for its compiler takes symbolic sizes."""
+        if any(isinstance(size, torch.SymInt) for size in args[0].shape):
+            return self._overload.decompose(*args)
+        return super().stock(args)
+
     def enter(self, args: Values) -> Any:
         """A newer torch answers a failure of MIOpen with a warning and its own kernels."""
         if not torch.version.hip:
@@ -101,6 +123,10 @@ class Recurrent(Operation[Values]):
 
     def is_valid(self, args: Values) -> bool:
         stack = _stack(args)
+        if [each.dim() for each in stack.state] != [3] * (2 if "lstm" in self.function else 1):
+            return False
+        if _is_packed(args) and (args[1].dim(), args[1].dtype) != (1, torch.int64):
+            return False
         tensors = self.autocast(
             (args[0], *stack.state, *stack.weights), lambda each, dtype: each.new_empty(0, dtype=dtype)
         )
@@ -114,7 +140,7 @@ class Recurrent(Operation[Values]):
                 dtype != torch.bfloat16 or private.cudnn_takes(args[0])
             )
         else:
-            plain_lstm = self.function == "aten::lstm.input" and state[0].shape == state[1].shape
+            plain_lstm = "lstm" in self.function and _runs_padded(args) and state[0].shape == state[1].shape
             usable = plain_lstm and private.get_flag("onednn.enabled") and private.onednn_supports(dtype)
         return self.library if usable and args[0].device not in _given_up else "native"
 
