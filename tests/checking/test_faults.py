@@ -14,8 +14,13 @@ from support.faults import Fault, broken
 from support.launching import XCOMPAT, run
 
 import xcompat
+from xcompat.calls import Exempt
+from xcompat.checking import mending
+from xcompat.checking.attempt import Attempt
+from xcompat.checking.outcome import CheckResult
 from xcompat.learning.replay import Lesson
 from xcompat.ops import private
+from xcompat.ops.operation import operation_for
 from xcompat.pipeline.configure import in_force
 
 TRACED = image_app.trace()
@@ -278,3 +283,18 @@ def test_next_has_one_run_checked(machine):
 def test_a_wrong_request_is_refused(machine, arguments):
     done = machine.xcompat("check", *arguments)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+def test_trying_a_route_leaves_the_ops_exemption_as_it_was(monkeypatch):
+    operation, verdicts = operation_for(SILU, "cpu"), []
+    operation.exempt = in_use = Exempt(64, 64)
+    args = operation.parse((torch.randn(8, 8),), {})
+
+    def learn_nothing(call, seen):
+        verdicts.extend(seen.verify("split", exempt) for exempt in (Exempt(16, 16), None))
+        return Lesson(None, "")
+
+    monkeypatch.setattr(mending, "learn_in_app", learn_nothing)
+    mender = mending.Mender(CheckResult(), lambda: None)
+    mender.after_detour(Attempt(operation, args, keep=True), operation.describe(args), None)
+    assert (verdicts, operation.exempt) == ([True, False], in_use)
