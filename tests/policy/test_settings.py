@@ -96,6 +96,25 @@ def test_a_mistake_is_named_with_its_place(text, words):
         load()
 
 
+@pytest.mark.parametrize(
+    ("name", "op"),
+    [
+        ("LSTM", "rnn"),
+        ("attention", "sdpa"),
+        ("scaled_dot_product_attention", "sdpa"),
+        ("conv", "conv2d"),
+        ("bmm", "matmul"),
+        ("upsample", "interpolate"),
+        ("layernorm", "layer_norm"),
+        ("relu", None),
+        ("", None),
+    ],
+)
+def test_another_name_for_an_op_leads_to_ours(name, op):
+    with pytest.raises(UsageError, match=f"Did you mean '{op}'" if op else "Choose from"):
+        from_arguments(routes={name: "stock"})
+
+
 @pytest.mark.parametrize("path", ["missing.ini", "."])
 def test_a_named_file_that_cannot_be_read_is_an_error(path):
     with pytest.raises(UsageError, match="Cannot read the settings file"):

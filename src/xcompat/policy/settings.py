@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from xcompat.errors import UsageError
-from xcompat.ops import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, QUIRKS, routes_of
+from xcompat.ops import DTYPES, FLAGS, LIBRARY, LIBRARY_ROUTES, OPS, OVERLOADS, QUIRKS, routes_of
 from xcompat.policy.model import STOCK
 from xcompat.store import settings_file
 from xcompat.text import decode, shorten
@@ -54,9 +54,10 @@ class Settings:
         )
 
 
-def _one_of(word: str, known: Collection[str], what: str) -> str:
+def _one_of(word: str, known: Collection[str], what: str, synonyms: Mapping[str, str] = {}) -> str:
     if word not in known:
         close = [each for each in known if each.startswith(f"{word}.")]
+        close += (name for synonym, name in synonyms.items() if word and synonym.startswith(word))
         close += difflib.get_close_matches(word, known, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
         raise UsageError(f"{shorten(word, 60)!r} is not {what}. {hint}")
@@ -76,11 +77,22 @@ def _route_names(op: str) -> set[str]:
     return names | {STOCK} | ({LIBRARY} if any(route.name == LIBRARY for route in OPS[op].routes) else set())
 
 
+def _op_synonyms() -> dict[str, str]:
+    """People know an op by torch's function, or by its words on the probe's screen."""
+    functions = {
+        re.split(r"::_?|\.", function)[1]: each.ops[0]
+        for each in OVERLOADS
+        for function in each.functions
+        if each.ops[0] in OPS
+    }
+    return functions | {op.words.lower(): op.name for op in OPS.values() if op.variant == 0}
+
+
 def _route_setting(subject: str, route: str) -> RouteSetting:
     pattern, *limits = subject.replace(",", " ").split() or [""]
     ops = [name for name, op in OPS.items() if fnmatch.filter([name, op.follows or name], pattern)]
     if not ops:
-        _one_of(pattern, OPS, "an op")
+        _one_of(pattern, OPS, "an op", _op_synonyms())
     _one_of(route, set().union(*map(_route_names, ops)), f"a route of {pattern}")
     devices = [word for word in limits if re.fullmatch(r"cpu|cuda:\d+", word)]
     others = [word for word in limits if word not in devices]
