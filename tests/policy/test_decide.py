@@ -157,6 +157,7 @@ def test_a_setting_that_only_torch_can_follow_is_rebuilt_unless_that_is_broken(s
         ({"conv2d": "cudnn"}, "choose cuDNN for convolution, which crashes here"),
         ({"conv2d": "stock"}, "leave convolution to torch, so it may use cuDNN, which crashes here"),
         ({"conv2d": "miopen"}, "'miopen', which this machine does not have"),
+        ({"conv2d": "onednn"}, "It is for torch on the CPU, and here torch runs on CUDA."),
         ({"conv2d cuda:3": "native"}, "cuda:3, which is not among those tested"),
     ],
 )

@@ -3,11 +3,10 @@
 from rich.console import Console
 
 from xcompat import fixes
-from xcompat.detection.model import Device, Environment
+from xcompat.detection.model import RUNTIME_WORDS, Device, Environment
 from xcompat.text import printable
 
 _SYSTEMS = {"linux": "Linux", "windows": "Windows", "wsl": "WSL", "macos": "macOS"}
-_RUNTIMES = {"cuda": "CUDA", "rocm": "ROCm", "zluda": "ZLUDA", "cpu": "the CPU"}
 _LIBRARIES = {
     "cuda-driver": "CUDA driver API",
     "zluda": "ZLUDA by",
@@ -33,7 +32,7 @@ def _rows(environment: Environment) -> list[tuple[str, str]]:
     torch = f"torch {environment.torch.version}" if environment.torch else "no torch"
     rows = [("System", f"{_SYSTEMS[environment.os]}, Python {environment.python}, {torch}")]
     driver = f", driver {environment.driver}" if environment.driver and environment.runtime != "cpu" else ""
-    rows.append(("Runs on", _RUNTIMES[environment.runtime] + driver))
+    rows.append(("Runs on", RUNTIME_WORDS[environment.runtime] + driver))
     for device in environment.devices:
         if device.id != "cpu" or environment.runtime == "cpu":
             rows.append((device.id or "GPU", _device(device)))

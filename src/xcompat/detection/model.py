@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Runtime = Literal["cuda", "rocm", "zluda", "cpu"]
+RUNTIME_WORDS = {"cuda": "CUDA", "rocm": "ROCm", "zluda": "ZLUDA", "cpu": "the CPU"}
 System = Literal["linux", "windows", "wsl", "macos"]
 
 

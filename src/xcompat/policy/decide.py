@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xcompat.detection.model import Device
+from xcompat.detection.model import RUNTIME_WORDS, Device
 from xcompat.errors import UsageError
 from xcompat.grouping import group_by
 from xcompat.ops import (
@@ -257,9 +257,16 @@ def _advice(
                 f"`import torch`, or start the app with `xcompat run`{commands and f', or first type {commands}'}."
             )
     for setting in settings.routes:
-        names = {route.name for op in setting.ops for route in routes_of(op, runtime)}
-        if setting.route not in (*names, STOCK, LIBRARY):
-            yield f"Your settings name the route {setting.route!r}, which this machine does not have."
+        having = [
+            words
+            for each, words in RUNTIME_WORDS.items()
+            if any(route.name == setting.route for op in setting.ops for route in routes_of(op, each))
+        ]
+        if setting.route not in (STOCK, LIBRARY) and RUNTIME_WORDS[runtime] not in having:
+            yield (
+                f"Your settings name the route {setting.route!r}, which this machine does not have. It is for "
+                f"torch on {listing(having)}, and here torch runs on {RUNTIME_WORDS[runtime]}."
+            )
         elif setting.device not in (None, *(result.device for result in results)):
             yield f"Your settings name the device {setting.device}, which is not among those tested."
     if unsure := [result for result in results if result.status == "inconclusive"]:
