@@ -12,8 +12,9 @@ from rich.console import Console
 from support import reports
 
 from xcompat.cli.matrix import print_probe
+from xcompat.ops import cases_for
 from xcompat.policy.decide import decide
-from xcompat.probing.results import Report
+from xcompat.probing.results import CheckFinding, Report
 from xcompat.records import from_json, to_json
 from xcompat.reporting.blocks import Code, Items, Words, plain_table
 from xcompat.reporting.markdown import to_markdown
@@ -202,6 +203,16 @@ def screen(body, width=80):
     found, out = from_json(Report, body), io.StringIO()
     print_probe(Console(file=out, width=width), found, decide(found))
     return out.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["overflow", "bad input", "wrong"])
+def test_a_finding_that_left_no_route_is_not_called_a_clean_pass(report, healthy, kind):
+    call = next(iter(cases_for("conv2d", "float16").values()))
+    finding = CheckFinding(kind, call.op, "vae", call, "what the check said", mended=kind == "wrong")
+    healthy["check_findings"] = [to_json(finding)]
+    page, shown = report(healthy).out, screen(healthy)
+    assert "has seen a call go wrong" in page and "what the check said" in page
+    assert "has seen a call go wrong" in shown and "To see what the check found" in shown
 
 
 def test_the_terminal_shows_faults_and_folds_the_rest(healthy, broken):

@@ -107,10 +107,13 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
         return f"Remove that route from {printable(policy.settings_file)}."
     if not report.settled:
         return f"Close other programs that use the GPU, then run {hints.command('probe', app)} again."
+    learned = any(decision.source == "learned" for decision in policy.decisions)
+    needs_routes = learned or any(result.status in FAULTS for result in report.results)
+    if report.check_findings and not needs_routes:
+        return f"To see what the check found: {hints.command('report', app)}."
     if folder and is_installed(existing(folder)):
         return "xcompat is installed in this app. Start it as you usually do."
-    learned = any(decision.source == "learned" for decision in policy.decisions)
-    if learned or any(result.status in FAULTS for result in report.results):
+    if needs_routes:
         return f"Next, protect your app: {install}, or `xcompat run -- COMMAND`."
     if guards := len({guard.id for guard in policy.guards}):
         return f"To guard an app against {counted(guards, 'rare known fault')}: {install}."

@@ -135,6 +135,8 @@ def verdict(report: Report, policy: Policy) -> Words:
     onnx = report.onnxruntime or OnnxRuntime()
     if report.environment.findings or onnx.failure or any(each.status in FAULTS for each in onnx.attempts):
         return Words("torch passed every test, but the installation has a problem.", "doubtful")
+    if report.check_findings:
+        return Words("The tests pass, but `xcompat check` has seen a call go wrong in an app.", "doubtful")
     return Words(
         "Every test passed. They are small calls of the common ops: for a black or noisy image, "
         "start the app with `xcompat check -- COMMAND`.",
