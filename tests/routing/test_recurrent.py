@@ -19,23 +19,25 @@ from xcompat.routing.on_demand import GrowingRules
 pytestmark = needs_wrapping
 LIBRARY, CELLS = "aten::mkldnn_rnn_layer", "aten::lstm_cell"
 BAD_LIBRARY, BAD_CELLS = {"rnn onednn bfloat16": "wrong"}, {"rnn stepwise bfloat16": "wrong"}
-needs_bfloat16 = pytest.mark.skipif(
-    not private.onednn_supports(torch.bfloat16), reason="oneDNN has no bfloat16 on this processor"
-)
 
 
 def reached_under_autocast():
-    with torch.no_grad(), torch.autocast("cpu"):
-        return profiled(nn.LSTM(8, 8), randn(5, 2, 8))[1] & {LIBRARY, CELLS}
+    """The first of the two kernels. On some processors oneDNN then refuses bfloat16."""
+    with torch.autograd.profiler.profile() as profile, torch.no_grad(), torch.autocast("cpu"):
+        try:
+            nn.LSTM(8, 8)(randn(5, 2, 8))
+        except RuntimeError:
+            if private.onednn_supports(torch.bfloat16):
+                raise
+    return next(event.name for event in profile.function_events if event.name in (LIBRARY, CELLS))
 
 
-@needs_bfloat16
 @pytest.mark.parametrize(
     ("statuses", "routes", "expected"),
     [
         (BAD_CELLS, {"rnn": "native"}, LIBRARY),
         (BAD_CELLS, {"rnn fp32": "stepwise"}, LIBRARY),
-        (BAD_CELLS | {"rnn onednn float32": "wrong"}, {}, LIBRARY),
+        (BAD_CELLS | {"rnn * float32": "wrong"}, {}, LIBRARY),
         (BAD_LIBRARY, {"rnn fp32": "library"}, CELLS),
         (BAD_LIBRARY, {"rnn fp32": "stock"}, CELLS),
         (BAD_LIBRARY, {"rnn": "library"}, LIBRARY),
@@ -51,7 +53,7 @@ def reached_under_autocast():
 )
 def test_one_dtypes_rule_lifts_no_ban_of_another(statuses, routes, expected):
     with routed_by(decide(report(statuses, devices=(CPU,)), from_arguments(routes=routes))):
-        assert reached_under_autocast() == {expected}
+        assert reached_under_autocast() == expected
 
 
 @pytest.mark.parametrize("route", ["stock", "library", "native"])
@@ -64,6 +66,32 @@ def test_no_setting_for_bfloat16_lifts_a_gpus_ban_in_float16(route, spared):
     rules = GrowingRules(decide(at_first, settings), lambda need: decide(found, settings))
     rule = rules.rule_across("cuda:0", "rnn", ["bfloat16", "float16", "float32"], None)
     assert (rule.banned, rule.routes) == ({"cudnn"}, ("native", "stepwise"))
+
+
+def test_float32_is_no_last_resort_where_nothing_works_in_it():
+    rules = GrowingRules(decide(report(BAD_CELLS | {"rnn * float32": "wrong"}, devices=(CPU,))))
+    assert "float32" not in rules.rule_across("cpu", "rnn", ["bfloat16", "float32"], None).routes
+
+
+def test_the_first_call_obeys_the_verdict_that_it_waited_for():
+    found, settings = report(BAD_CELLS, devices=(CPU,)), from_arguments(routes={"rnn": "native"})
+    subject = "cpu", "rnn", "bfloat16"
+    own = tuple(each for each in found.results if each.subject != (*subject, "stepwise"))
+    at_first = decide(replace(found, results=own, spared=(subject,)), settings)
+    with routed_by(at_first, examine=lambda need: decide(found, settings)):
+        assert reached_under_autocast() == LIBRARY
+
+
+@pytest.mark.parametrize("status", ["wrong", "unsupported", "inconclusive"])
+def test_a_last_resort_keeps_another_dtypes_ban_where_no_route_of_ours_works(status):
+    statuses = {"rnn onednn float32": "wrong", "rnn stepwise bfloat16": status}
+    layer, steps = nn.LSTM(8, 8).requires_grad_(False), randn(5, 2, 8)
+    expected = layer(steps)[0].bfloat16()
+    policy = decide(report(statuses, devices=(CPU,)))
+    with spied("aten::tanh") as in_cells, routed_by(policy), torch.autocast("cpu"):
+        (found, _), kernels = profiled(layer, steps)
+    assert LIBRARY not in kernels and {each.dtype for each in in_cells} == {torch.float32}
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize("route", ["float32", "float64"])
@@ -79,7 +107,7 @@ def test_a_wider_route_serves_under_autocast_and_keeps_its_dtype(route):
 
 def test_a_setting_for_the_inputs_dtype_holds_after_a_real_probe():
     xcompat.configure(strict=True, routes={"rnn fp32": "stepwise"})
-    assert reached_under_autocast() == {CELLS}
+    assert reached_under_autocast() == CELLS
 
 
 @pytest.mark.parametrize("library", ["cudnn", "miopen"])

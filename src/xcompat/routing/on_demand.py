@@ -11,7 +11,7 @@ import torch
 
 from xcompat.calls import Call
 from xcompat.errors import warn
-from xcompat.ops import builtin_routes, plain_routes, private
+from xcompat.ops import builtin_routes, plain_routes, private, routes_of
 from xcompat.policy.model import Policy
 from xcompat.routing.rules import Rule, Rules, merged, probed_dtype
 
@@ -108,13 +108,19 @@ class GrowingRules(Rules):
 
     def rule_across(self, device: str, op: str, dtypes: Sequence[str], call: Call | None) -> Rule:
         """For a call that torch may run in any of `dtypes`, and our own routes run in the first."""
-        first, *others = (self.rule(device, op, dtype, call) for dtype in dtypes)
+        others = [self.rule(device, op, dtype, call) for dtype in dtypes[1:]]
+        subject = device, op, dtypes[0]
+        first = self.rule(*subject, call)
         if not any(each.avoid for each in others):
             return first
-        subject, plain = (device, op, dtypes[0]), plain_routes(op, self.runtime)
         self._settle([subject], substitutes=True)
+        first, plain = self.rule(*subject, call), plain_routes(op, self.runtime)  # With that verdict.
         verified = self._verified.get(device, {}).get(f"{op} {dtypes[0]}", plain)
         working = (*first.routes, *verified, *(plain if subject in self._listed[1] else ()))
+        only_torchs_work = working and set(working) <= set(builtin_routes(op, self.runtime))
+        if only_torchs_work and self.rule(device, op, "float32", call).routes:
+            # Another dtype may ban those, and the probe had no reason to try the last resorts.
+            working += tuple(each.name for each in routes_of(op, self.runtime) if each.last_resort)
         return merged([first, *others], working, failing=set(plain).difference(working))
 
     def avoided(self, op: str, like: torch.Tensor) -> frozenset[str]:
