@@ -157,13 +157,20 @@ def test_a_setting_that_only_torch_can_follow_is_rebuilt_unless_that_is_broken(s
         ({"conv2d": "cudnn"}, "choose cuDNN for convolution, which crashes here"),
         ({"conv2d": "stock"}, "leave convolution to torch, so it may use cuDNN, which crashes here"),
         ({"conv2d": "miopen"}, "'miopen', which this machine does not have"),
-        ({"conv2d": "onednn"}, "It is for torch on the CPU, and here torch runs on CUDA."),
+        ({"conv2d": "onednn"}, "it is for the CPU. That line does nothing here."),
         ({"conv2d cuda:3": "native"}, "cuda:3, which is not among those tested"),
     ],
 )
 def test_a_setting_that_cannot_work_is_pointed_out(routes, words):
     (advice,) = decide(report({"conv2d cudnn": "crash"}), from_arguments(routes=routes)).advice
     assert words in advice
+
+
+@pytest.mark.parametrize(("subject", "lines"), [("sdpa fp32", 1), ("sdpa fp16", 0), ("sdpa", 0)])
+def test_a_route_set_for_a_dtype_that_it_does_not_take_is_pointed_out(subject, lines):
+    found = report({"sdpa* flash float32": "unsupported"})
+    advice = decide(found, from_arguments(routes={subject: "flash"})).advice
+    assert ["took none of the probe's calls" in each for each in advice] == [True] * lines
 
 
 def test_stored_decisions_apply_only_to_probed_devices():

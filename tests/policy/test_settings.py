@@ -105,6 +105,7 @@ def test_a_mistake_is_named_with_its_place(text, words):
         ("conv", "conv2d"),
         ("bmm", "matmul"),
         ("upsample", "interpolate"),
+        ("upsample*", "interpolate"),
         ("layernorm", "layer_norm"),
         ("relu", None),
         ("", None),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xcompat.detection.model import RUNTIME_WORDS, Device
+from xcompat.detection.model import Device
 from xcompat.errors import UsageError
 from xcompat.grouping import group_by
 from xcompat.ops import (
@@ -18,6 +18,7 @@ from xcompat.ops import (
     routes_of,
 )
 from xcompat.ops.family import RouteSpec
+from xcompat.policy.advice import advice_on
 from xcompat.policy.model import STOCK, ActiveGuard, Decision, Flag, Policy, Repair
 from xcompat.policy.onnx import with_providers
 from xcompat.policy.quirks import concerns, is_expected
@@ -101,7 +102,7 @@ def decide(
         tuple(flag for flag in flags.values() if settings.flags.get(flag.name, True) is not None),
         tuple(Repair(trial.id, trial.setup, trial.reason) for trial in kept if repaired),
         tuple(guard for device in probed for guard in _guards(report, device, settings)),
-        (*_advice(report, found, settings, runtime, too_late), *objections),
+        (*advice_on(report, found, settings, runtime, too_late), *objections),
         verified,
         settings.options.get("keep_library_on", False),
         settings_file=settings.file,
@@ -242,39 +243,6 @@ def _guards(report: Report, device: Device, settings: Settings) -> Iterator[Acti
             active, reason = concerns(quirk, device) and is_expected(quirk, version), quirk.problem
         if active:
             yield ActiveGuard(quirk.id, device.id or "cpu", quirk.routes, reason)
-
-
-def _advice(
-    report: Report, results: Sequence[Result], settings: Settings, runtime: str, too_late: Collection[str]
-) -> Iterator[str]:
-    for trial in report.trials:
-        if trial.kept and trial.id in too_late and settings.repairs.get(trial.id, True):
-            from xcompat.fixes import set_commands
-
-            commands = set_commands(trial.setup.variables, report.environment.os)
-            yield (
-                f"It is too late for a better remedy ({trial.reason}). Call xcompat.configure() before "
-                f"`import torch`, or start the app with `xcompat run`{commands and f', or first type {commands}'}."
-            )
-    for setting in settings.routes:
-        having = [
-            words
-            for each, words in RUNTIME_WORDS.items()
-            if any(route.name == setting.route for op in setting.ops for route in routes_of(op, each))
-        ]
-        if setting.route not in (STOCK, LIBRARY) and RUNTIME_WORDS[runtime] not in having:
-            yield (
-                f"Your settings name the route {setting.route!r}, which this machine does not have. It is for "
-                f"torch on {listing(having)}, and here torch runs on {RUNTIME_WORDS[runtime]}."
-            )
-        elif setting.device not in (None, *(result.device for result in results)):
-            yield f"Your settings name the device {setting.device}, which is not among those tested."
-    if unsure := [result for result in results if result.status == "inconclusive"]:
-        kinds = listing(list(dict.fromkeys(OPS[result.op].words for result in unsure))[:3])
-        yield (
-            f"Some tests, such as {kinds}, gave no verdict ({unsure[0].detail}). "
-            "They will be tried again next time."
-        )
 
 
 def objection(decision: Decision, statuses: Mapping[str, str], runtime: str, file: str) -> str | None:

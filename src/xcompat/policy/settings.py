@@ -57,7 +57,7 @@ class Settings:
 def _one_of(word: str, known: Collection[str], what: str, synonyms: Mapping[str, str] = {}) -> str:
     if word not in known:
         close = [each for each in known if each.startswith(f"{word}.")]
-        close += (name for synonym, name in synonyms.items() if word and synonym.startswith(word))
+        close += (synonyms[each] for each in fnmatch.filter(synonyms, word and f"{word}*"))
         close += difflib.get_close_matches(word, known, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
         raise UsageError(f"{shorten(word, 60)!r} is not {what}. {hint}")
