@@ -79,6 +79,7 @@ def test_a_fault_at_one_shape_kills_an_app_at_most_twice(tmp_path):
     listed = xcompat("learned").stdout
     assert (ids["conv2d"] in listed, ids["topk"] in listed) == (True, False)
     assert json.loads(xcompat("learned", "--forget-all", "--json").stdout)["rules"] == []
+    assert "Every test passed. They are" in xcompat("probe", "--app", tmp_path, env=environment).stdout
 
 
 @pytest.mark.parametrize("options", [["--forget", "nothing"], ["--forget", "x", "--forget-all"]])

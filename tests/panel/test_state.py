@@ -8,6 +8,7 @@ from support.reports import CPU, plant, report
 
 import xcompat
 from xcompat import progress
+from xcompat.calls import Call
 from xcompat.checking.outcome import CheckResult
 from xcompat.errors import UsageError
 from xcompat.panel import comfyui, sentences
@@ -15,6 +16,7 @@ from xcompat.panel.report import report_text
 from xcompat.panel.state import Panel
 from xcompat.pipeline import assessment
 from xcompat.pipeline.configure import in_force
+from xcompat.probing.results import CheckFinding
 
 
 @pytest.fixture
@@ -97,7 +99,14 @@ def test_an_app_that_has_changed_loses_the_panel_and_keeps_its_protection(protec
     [("wrong", True, True), ("wrong", False, False), ("overflow", False, True)],
 )
 def test_a_fault_that_a_check_could_not_mend_changes_the_headline(protected, kind, mended, is_protected):
-    finding = types.SimpleNamespace(op="conv2d", kind=kind, mended=mended, message="A synthetic finding.")
+    finding = CheckFinding(
+        kind,
+        "conv2d",
+        "",
+        Call("conv2d", "aten::_convolution", "float16", {}),
+        "A synthetic finding.",
+        mended=mended,
+    )
     standing = sentences.after_a_check(protected.standing, [finding])
     assert (standing.headline == "You are protected.") == is_protected
     assert sentences.checked(CheckResult(1, 1, [finding])).tone == ("good" if mended else "bad")

@@ -205,14 +205,21 @@ def screen(body, width=80):
     return out.getvalue()
 
 
-@pytest.mark.parametrize("kind", ["overflow", "bad input", "wrong"])
-def test_a_finding_that_left_no_route_is_not_called_a_clean_pass(report, healthy, kind):
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("overflow", "no kernel is to blame"),
+        ("bad input", "no kernel is to blame"),
+        ("wrong", "no route is stored"),
+    ],
+)
+def test_the_verdict_mentions_a_finding_that_left_no_route(report, healthy, kind, words):
     call = next(iter(cases_for("conv2d", "float16").values()))
     finding = CheckFinding(kind, call.op, "vae", call, "what the check said", mended=kind == "wrong")
     healthy["check_findings"] = [to_json(finding)]
     page, shown = report(healthy).out, screen(healthy)
-    assert "has seen a call go wrong" in page and "what the check said" in page
-    assert "has seen a call go wrong" in shown and "To see what the check found" in shown
+    assert words in page and "what the check said" in page
+    assert words in shown and "shows the finding" in shown
 
 
 def test_the_terminal_shows_faults_and_folds_the_rest(healthy, broken):

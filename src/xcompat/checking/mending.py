@@ -35,9 +35,7 @@ class Mender:
         """Once for each fault. An overflow spreads, so only its first place counts."""
 
         def subject(each: CheckFinding) -> object:
-            return (
-                each.kind if each.kind in ("overflow", "bad input") else (each.kind, each.op, each.call.dtype)
-            )
+            return (each.kind, each.op, each.call.dtype) if each.blames_a_kernel else each.kind
 
         findings = self._result.findings
         at = next((at for at, each in enumerate(findings) if subject(each) == subject(finding)), None)

@@ -110,7 +110,9 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
     learned = any(decision.source == "learned" for decision in policy.decisions)
     needs_routes = learned or any(result.status in FAULTS for result in report.results)
     if report.check_findings and not needs_routes:
-        return f"To see what the check found: {hints.command('report', app)}."
+        return (
+            f"{hints.command('report', app)} shows the finding, and `xcompat learned --forget-all` clears it."
+        )
     if folder and is_installed(existing(folder)):
         return "xcompat is installed in this app. Start it as you usually do."
     if needs_routes:

@@ -159,6 +159,10 @@ class CheckFinding:
     """Relative to the largest right value. None for NaN, and where there was no result."""
     mended: bool = False
 
+    @property
+    def blames_a_kernel(self) -> bool:
+        return self.kind not in ("overflow", "bad input")
+
 
 @dataclass(frozen=True, repr=False)
 class Report:

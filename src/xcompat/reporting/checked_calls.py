@@ -84,7 +84,7 @@ def script(call: Call) -> str | None:
 
 
 def script_for(finding: CheckFinding) -> str | None:
-    return None if finding.kind in ("overflow", "bad input") else script(finding.call)
+    return script(finding.call) if finding.blames_a_kernel else None
 
 
 def blocks(findings: Sequence[CheckFinding], how_to_run: Words) -> Iterator[Block]:

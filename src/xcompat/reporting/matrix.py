@@ -124,7 +124,8 @@ def verdict(report: Report, policy: Policy) -> Words:
         return Words("Your settings allow a faulty kernel, so an app may crash or go wrong.", "bad")
     if not report.settled:
         return Words("The test is incomplete.", "doubtful")
-    if any(not each.mended and each.kind not in ("overflow", "bad input") for each in report.check_findings):
+    kernel_faults = [each for each in report.check_findings if each.blames_a_kernel]
+    if not all(each.mended for each in kernel_faults):
         return Words("A kernel has failed in an app, and xcompat found no way around it.", "bad")
     if any(result.status in FAULTS for result in report.results):
         return Words("Some kernels are faulty, and xcompat has a way around each.", "good")
@@ -135,8 +136,12 @@ def verdict(report: Report, policy: Policy) -> Words:
     onnx = report.onnxruntime or OnnxRuntime()
     if report.environment.findings or onnx.failure or any(each.status in FAULTS for each in onnx.attempts):
         return Words("torch passed every test, but the installation has a problem.", "doubtful")
+    if kernel_faults:
+        return Words("The tests pass, but a kernel has failed in an app, and no route is stored.", "doubtful")
     if report.check_findings:
-        return Words("The tests pass, but `xcompat check` has seen a call go wrong in an app.", "doubtful")
+        return Words(
+            "Every test passed. An earlier check found bad numbers that no kernel is to blame for.", "good"
+        )
     return Words(
         "Every test passed. They are small calls of the common ops: for a black or noisy image, "
         "start the app with `xcompat check -- COMMAND`.",

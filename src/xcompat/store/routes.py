@@ -119,6 +119,14 @@ def add_finding(stack: str, finding: CheckFinding) -> None:
         _store(_FINDINGS, stack, f"-{name}.json", {"finding": to_json(finding)}, _KEPT_FINDINGS)
 
 
+def forget_findings() -> int:
+    """Remove those of every stack, and say how many there were."""
+    files = cache.files(_FINDINGS)
+    for file in files:
+        _remove(_FINDINGS, file.name)
+    return len(files)
+
+
 def tuned(stack: str) -> tuple[Decision, ...]:
     return next(iter(_load(_TUNED, aliases(stack), "decisions", tuple[Decision, ...])), ())
 

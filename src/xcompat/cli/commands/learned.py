@@ -9,10 +9,12 @@ from xcompat.cli.console import AppOption, JsonOption, print_json
 from xcompat.errors import UsageError
 from xcompat.grouping import group_by
 from xcompat.records import to_json
-from xcompat.text import capitalized, listing, printable
+from xcompat.text import capitalized, counted, listing, printable
 
 if TYPE_CHECKING:
     from xcompat.store.routes import LearnedRule
+
+_FORGET_ALL = "Forget every route, and all that checks have found."
 
 
 def _details(rule: "LearnedRule") -> Iterator[str]:
@@ -25,7 +27,7 @@ def _details(rule: "LearnedRule") -> Iterator[str]:
 
 def learned(
     forget: Annotated[Optional[str], typer.Option(metavar="ID", help="Forget one route.")] = None,
-    forget_all: Annotated[bool, typer.Option("--forget-all", help="Forget every route.")] = False,
+    forget_all: Annotated[bool, typer.Option("--forget-all", help=_FORGET_ALL)] = False,
     app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -43,14 +45,17 @@ def learned(
         raise UsageError("A route is forgotten for every app. Leave out --app.")
     interpreter = interpreter_of(app)
     forgotten = replay.forget(forget) if forgets else []
+    findings = routes.forget_findings() if forget_all else 0
     rules = routes.learned()
     here = run_job(interpreter, aliases.current_keys) if rules else []
     if as_json:
         listed = [to_json(rule) | {"current": rule.stack in here} for rule in rules]
         print_json({"rules": listed, "forgotten": [rule.id for rule in forgotten]})
-    elif forgotten:
+    elif forgotten or findings:
         for rule in forgotten:
             print(printable(f"Forgot {rule.id}: {rule.call.describe()}"))
+        if findings:
+            print(f"Forgot {counted(findings, 'finding')} of `xcompat check`.")
     elif rules:
         foreign = (
             "It was learned with another Python, torch, driver or GPU variables, and applies only there."
