@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from xcompat.detection.model import RUNTIME_WORDS
-from xcompat.ops import LIBRARY, LIBRARY_ROUTES, OPS, routes_of
+from xcompat.ops import LIBRARY, OPS, routes_of
 from xcompat.policy.model import STOCK
 from xcompat.policy.settings import RouteSetting, Settings
 from xcompat.probing.results import Report, Result
@@ -24,15 +24,9 @@ def _why_idle(setting: RouteSetting, results: Sequence[Result], runtime: str) ->
         )
     if setting.device not in (None, *(result.device for result in results)):
         return f"Your settings name the device {setting.device}, which is not among those tested."
-    chosen = LIBRARY_ROUTES[runtime] if setting.route == LIBRARY else setting.route
-    statuses = {
-        each.status
-        for each in results
-        if each.op in setting.ops
-        and (each.route, each.dtype) == (chosen, setting.dtype)
-        and setting.device in (None, each.device)
-    }
-    if statuses == {"unsupported"}:
+    chosen = setting.route_on(runtime)
+    covered = (each for each in results if each.route == chosen and setting.covers(*each.subject[:3]))
+    if setting.dtype and {each.status for each in covered} == {"unsupported"}:
         return (
             f"Your settings name the route {setting.route!r} for {setting.dtype}, in which it took none of the "
             "probe's calls. Calls that it cannot take use the next working route."

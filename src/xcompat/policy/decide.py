@@ -7,16 +7,7 @@ from dataclasses import replace
 from xcompat.detection.model import Device
 from xcompat.errors import UsageError
 from xcompat.grouping import group_by
-from xcompat.ops import (
-    LIBRARY,
-    LIBRARY_ROUTES,
-    OPS,
-    QUIRKS,
-    builtin_routes,
-    plain_routes,
-    route_words,
-    routes_of,
-)
+from xcompat.ops import OPS, QUIRKS, builtin_routes, plain_routes, route_words, routes_of
 from xcompat.ops.family import RouteSpec
 from xcompat.policy.advice import advice_on
 from xcompat.policy.model import STOCK, ActiveGuard, Decision, Flag, Policy, Repair
@@ -187,12 +178,11 @@ def _led_by(chosen: RouteSpec, results: list[Result]) -> tuple[str, ...]:
 def _overrides(settings: Settings, results: ResultsBySubject, runtime: str) -> dict[Subject, Decision]:
     overrides = {}
     for setting in settings.routes:
-        chosen = LIBRARY_ROUTES[runtime] if setting.route == LIBRARY else setting.route
+        chosen = setting.route_on(runtime)
         for subject, listed in results.items():
-            device, op, dtype = subject
-            is_within_limits = setting.dtype in (None, dtype) and setting.device in (None, device)
-            if op not in setting.ops or not is_within_limits:
+            if not setting.covers(*subject):
                 continue
+            op = subject[1]
             if chosen == STOCK:
                 overrides[subject] = Decision(*subject, (), (STOCK,), "your settings say so", "user")
             elif spec := next((each for each in routes_of(op, runtime) if each.name == chosen), None):

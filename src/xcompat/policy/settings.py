@@ -31,6 +31,12 @@ class RouteSetting:
     dtype: str | None = None
     device: str | None = None
 
+    def covers(self, device: str, op: str, dtype: str) -> bool:
+        return op in self.ops and self.dtype in (None, dtype) and self.device in (None, device)
+
+    def route_on(self, runtime: str) -> str:
+        return LIBRARY_ROUTES[runtime] if self.route == LIBRARY else self.route
+
 
 @dataclass(frozen=True)
 class Settings:
