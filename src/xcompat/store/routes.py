@@ -52,6 +52,13 @@ def _remove(folder: str, name: str) -> None:
         raise XcompatError(f"Cannot remove {left[0]}. Check its permissions, or delete it yourself.")
 
 
+def _remove_all(folder: str) -> int:
+    files = cache.files(folder)
+    for file in files:
+        _remove(folder, file.name)
+    return len(files)
+
+
 def _load(folder: str, keys: Sequence[str], part: str, kind: type[Record]) -> list[Record]:
     """Of namesakes, the one under the earliest key counts. A file that cannot be used is left as it is."""
     found: dict[str, Record] = {}
@@ -121,10 +128,7 @@ def add_finding(stack: str, finding: CheckFinding) -> None:
 
 def forget_findings() -> int:
     """Remove those of every stack, and say how many there were."""
-    files = cache.files(_FINDINGS)
-    for file in files:
-        _remove(_FINDINGS, file.name)
-    return len(files)
+    return _remove_all(_FINDINGS)
 
 
 def tuned(stack: str) -> tuple[Decision, ...]:
@@ -138,8 +142,7 @@ def set_tuned(stack: str, decisions: Sequence[Decision]) -> None:
 def forget_tuned() -> int:
     """Remove the tuned choices of every stack, and say how many there were."""
     count = sum(map(len, _load(_TUNED, [""], "decisions", tuple[Decision, ...])))
-    for file in cache.files(_TUNED):
-        _remove(_TUNED, file.name)
+    _remove_all(_TUNED)
     return count
 
 
