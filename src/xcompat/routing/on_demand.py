@@ -114,14 +114,23 @@ class GrowingRules(Rules):
         if not any(each.avoid for each in others):
             return first
         self._settle([subject], substitutes=True)
-        first, plain = self.rule(*subject, call), plain_routes(op, self.runtime)  # With that verdict.
-        verified = self._verified.get(device, {}).get(f"{op} {dtypes[0]}", plain)
-        working = (*first.routes, *verified, *(plain if subject in self._listed[1] else ()))
+        first = self.rule(*subject, call)  # With that verdict.
+        working = self._working(subject, first, call)
+        failing = set(plain_routes(op, self.runtime)).difference(working)
+        return merged([first, *others], working, failing)
+
+    def _working(self, subject: Subject, rule: Rule, call: Call | None) -> tuple[str, ...]:
+        """The routes to offer in the subject's dtype when another dtype bans some of torch's."""
+        device, op, dtype = subject
+        plain = plain_routes(op, self.runtime)
+        verified = self._verified.get(device, {}).get(f"{op} {dtype}", plain)
+        untested = plain if subject in self._listed[1] else ()
+        working = (*rule.routes, *verified, *untested)
         only_torchs_work = working and set(working) <= set(builtin_routes(op, self.runtime))
         if only_torchs_work and self.rule(device, op, "float32", call).routes:
-            # Another dtype may ban those, and the probe had no reason to try the last resorts.
+            # Those work, so the probe had no reason to try the last resorts.
             working += tuple(each.name for each in routes_of(op, self.runtime) if each.last_resort)
-        return merged([first, *others], working, failing=set(plain).difference(working))
+        return working
 
     def avoided(self, op: str, like: torch.Tensor) -> frozenset[str]:
         return self.rule(str(like.device), op, str(like.dtype).removeprefix("torch."), None).avoid

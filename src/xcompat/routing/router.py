@@ -196,8 +196,9 @@ class Router:
             else self._despite_bugs(f"record of {op}", lambda: operation.describe(args), None)
         )
         rule = self._rules.rule_across(device, op, dtypes, call)
+        banned = rule.banned
         routes = [(guard, self._rules.guarded_routes(device, guard.id)) for guard in operation.guards]
-        guards = tuple(pair for pair in routes if not rule.banned.issuperset(pair[1]))
+        guards = tuple(pair for pair in routes if not banned.issuperset(pair[1]))
         guarded = any(self._applies(guard, args) for guard, _ in guards)
         refused = self._refused.setdefault((device, op, *dtypes, call.signature() if call else ""), set())
         return CallPlan(op, rule, guards, guarded, call, refused)
