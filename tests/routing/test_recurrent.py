@@ -22,14 +22,22 @@ BAD_LIBRARY, BAD_CELLS = {"rnn onednn bfloat16": "wrong"}, {"rnn stepwise bfloat
 
 
 def reached_under_autocast():
-    """The first of the two kernels. On some processors oneDNN then refuses bfloat16."""
+    """Which of the two kernels ran. On a processor where oneDNN refuses bfloat16, the call ends at that."""
+    refuses = not private.onednn_supports(torch.bfloat16)
     with torch.autograd.profiler.profile() as profile, torch.no_grad(), torch.autocast("cpu"):
         try:
             nn.LSTM(8, 8)(randn(5, 2, 8))
         except RuntimeError:
-            if private.onednn_supports(torch.bfloat16):
+            if not refuses:
                 raise
-    return next(event.name for event in profile.function_events if event.name in (LIBRARY, CELLS))
+    names = [event.name for event in profile.function_events if event.name in (LIBRARY, CELLS)]
+    return {LIBRARY} if refuses and names[0] == LIBRARY else set(names)
+
+
+def with_stepwise_spared(found, device):
+    subject = device, "rnn", "bfloat16"
+    own = tuple(each for each in found.results if each.subject != (*subject, "stepwise"))
+    return replace(found, results=own, spared=(subject,))
 
 
 @pytest.mark.parametrize(
@@ -53,16 +61,14 @@ def reached_under_autocast():
 )
 def test_one_dtypes_rule_lifts_no_ban_of_another(statuses, routes, expected):
     with routed_by(decide(report(statuses, devices=(CPU,)), from_arguments(routes=routes))):
-        assert reached_under_autocast() == expected
+        assert reached_under_autocast() == {expected}
 
 
 @pytest.mark.parametrize("route", ["stock", "library", "native"])
 @pytest.mark.parametrize("spared", [False, True])
 def test_no_setting_for_bfloat16_lifts_a_gpus_ban_in_float16(route, spared):
     found, settings = report({"rnn cudnn float16": "wrong"}), from_arguments(routes={"rnn bf16": route})
-    subject = "cuda:0", "rnn", "bfloat16"
-    own = [each for each in found.results if each.subject != (*subject, "stepwise")]
-    at_first = replace(found, results=tuple(own), spared=(subject,)) if spared else found
+    at_first = with_stepwise_spared(found, "cuda:0") if spared else found
     rules = GrowingRules(decide(at_first, settings), lambda need: decide(found, settings))
     rule = rules.rule_across("cuda:0", "rnn", ["bfloat16", "float16", "float32"], None)
     assert (rule.banned, rule.routes) == ({"cudnn"}, ("native", "stepwise"))
@@ -75,11 +81,9 @@ def test_float32_is_no_last_resort_where_nothing_works_in_it():
 
 def test_the_first_call_obeys_the_verdict_that_it_waited_for():
     found, settings = report(BAD_CELLS, devices=(CPU,)), from_arguments(routes={"rnn": "native"})
-    subject = "cpu", "rnn", "bfloat16"
-    own = tuple(each for each in found.results if each.subject != (*subject, "stepwise"))
-    at_first = decide(replace(found, results=own, spared=(subject,)), settings)
+    at_first = decide(with_stepwise_spared(found, "cpu"), settings)
     with routed_by(at_first, examine=lambda need: decide(found, settings)):
-        assert reached_under_autocast() == LIBRARY
+        assert reached_under_autocast() == {LIBRARY}
 
 
 @pytest.mark.parametrize("status", ["wrong", "unsupported", "inconclusive"])
@@ -107,7 +111,7 @@ def test_a_wider_route_serves_under_autocast_and_keeps_its_dtype(route):
 
 def test_a_setting_for_the_inputs_dtype_holds_after_a_real_probe():
     xcompat.configure(strict=True, routes={"rnn fp32": "stepwise"})
-    assert reached_under_autocast() == CELLS
+    assert reached_under_autocast() == {CELLS}
 
 
 @pytest.mark.parametrize("library", ["cudnn", "miopen"])
