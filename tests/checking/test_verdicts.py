@@ -195,6 +195,33 @@ def test_an_overflow_is_found_in_a_late_call_too():
     assert [(each.kind, each.module) for each in result.findings] == [("overflow", "AutoencoderKL.layers.1")]
 
 
+@pytest.mark.parametrize(
+    "last_step",
+    [lambda x: x.softmax(-1), lambda x: x - x, nn.LayerNorm(4).half()],
+    ids=["softmax", "difference", "module"],
+)
+@pytest.mark.parametrize(
+    ("overflow", "op"),
+    [(lambda x: x.half() @ x.half().T, "matmul"), (lambda x: (x * x).half(), "aten::_to_copy")],
+    ids=["product", "cast"],
+)
+def test_an_overflow_outside_any_module_is_named_once_nan_comes_of_it(overflow, op, last_step):
+    with xcompat.check() as result, torch.no_grad():
+        infinite = overflow(torch.full((4, 4), 300.0))
+        assert result.findings == []
+        assert last_step(infinite).isnan().all()
+    assert [(each.kind, each.op) for each in result.findings] == [("overflow", op)]
+
+
+def test_a_cast_mask_is_not_blamed_for_scaled_gradients():
+    weight = nn.Parameter(torch.ones(4))
+    weight.grad = torch.full((4,), torch.inf)
+    with xcompat.check() as result:
+        assert torch.full((4,), torch.finfo(torch.float32).min).half().isinf().all()
+        nn.utils.clip_grad_norm_([weight], 1.0)
+    assert weight.grad.isnan().all() and result.findings == []
+
+
 @pytest.mark.parametrize("in_weights", [False, True])
 def test_bad_input_is_not_blamed_on_a_kernel(in_weights):
     model, x = AutoencoderKL(1), torch.ones(4, 8)

@@ -68,6 +68,8 @@ class Checker:
         self._chance, self._started, self._spent = random.Random(0), time.monotonic(), 0.0
         self._overflow: CheckFinding | None = None
         """One that may be meant, as when a mask is cast. It counts once NaN comes of infinities."""
+        self._upward_overflow: CheckFinding | None = None
+        """The latest that cannot be a mask's."""
         self._source_of_nan: CheckFinding | None = None
 
     def inspect(self, operation: Operation[Any], args: Any, run: Callable[[Call | None], Any]) -> Any:
@@ -212,12 +214,16 @@ class Checker:
         if comparison.verdict == "overflow":
             dtype = next(each.dtype for each in tensors_in(outputs) if taint(each))
             finding = sentences.overflow(call, dtype_name(dtype))
-            if found != "-inf" and call.module and "copy" not in call.function:
-                self._mender.tell(finding)
+            if found != "-inf":
+                self._upward_overflow = finding
+                if call.module and "copy" not in call.function:
+                    self._mender.tell(finding)
             self._overflow = finding
         elif found == "nan":
-            own = sentences.undefined(call, comparison.verdict == "right")
-            self._source_of_nan = self._overflow if self._overflow and taint(attempt.before) else own
+            own, given = sentences.undefined(call, comparison.verdict == "right"), taint(attempt.before)
+            self._source_of_nan = self._overflow if self._overflow and given else own
+            if self._upward_overflow and given == "inf":
+                self._mender.tell(self._upward_overflow)
 
     def _spread(self, attempt: Attempt, signature: Signature) -> None:
         """NaN is a module's own affair until it reaches another."""
