@@ -144,6 +144,17 @@ def test_a_recurrent_route_holds_under_autocast(dtype, cast_to, banned):
     assert seen == []
 
 
+def test_a_refusal_under_autocast_names_autocasts_dtype():
+    with (
+        spied(LIBRARY, lambda *_: RuntimeError("could not create a primitive descriptor")),
+        installed(rerouted("rnn", "native", "stepwise")),
+        torch.no_grad(),
+        torch.autocast("cpu"),
+        pytest.warns(xcompat.XcompatWarning, match="refused rnn in float32 .* under autocast to bfloat16: "),
+    ):
+        assert nn.LSTM(8, 8)(randn(5, 2, 8))[0].dtype == torch.bfloat16
+
+
 def test_a_ban_in_half_precision_leaves_a_recurrent_layer_alone_without_autocast():
     ban = rerouted("rnn", "onednn", "stepwise", dtypes=["bfloat16"])
     with spied(LIBRARY) as seen, installed(ban), torch.no_grad():

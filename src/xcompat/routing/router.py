@@ -306,6 +306,8 @@ class Router:
             if (plan.op, route) not in self._warned:
                 self._report_fault(plan, setback.error)
             call = plan.call.describe() if plan.call else plan.op
+            if self.operation.above_autocast and (dtype := self.operation.autocast_dtype()):
+                call += f" under autocast to {dtype_name(dtype)}"
             self._warn_once(
                 (plan.op, route),
                 f"{route_words(plan.op, route)} refused {call}: {failures.first_line(setback.error)} "
