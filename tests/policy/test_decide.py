@@ -173,6 +173,22 @@ def test_a_route_set_for_a_dtype_that_it_does_not_take_is_pointed_out(subject, l
     assert ["took none of the probe's calls" in each for each in advice] == [True] * lines
 
 
+@pytest.mark.parametrize(
+    ("device", "off", "routes", "lines"),
+    [
+        (CPU, "flash math", {}, 1),
+        (CPU, "flash math", {"sdpa": "chunked"}, 1),
+        (CPU, "flash", {}, 0),
+        (NVIDIA, "flash math", {}, 0),
+        (NVIDIA, "cudnn flash efficient math", {}, 1),
+    ],
+)
+def test_flags_that_leave_an_op_no_kernel_are_pointed_out(device, off, routes, lines):
+    flags = {f"sdpa.{name}": False for name in off.split()} | {"cudnn.enabled": False}
+    advice = decide(report(devices=(device,)), from_arguments(flags=flags, routes=routes)).advice
+    assert ["Remove the line for sdpa.math" in each for each in advice] == [True] * lines
+
+
 def test_stored_decisions_apply_only_to_probed_devices():
     stored = [
         Decision(name, "conv2d", "float16", (), ("native",), "faster", "tuned", "x")

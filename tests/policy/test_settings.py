@@ -81,6 +81,7 @@ def test_the_nearest_file_wins(monkeypatch):
         ("[routes]\nconv2d", "line 2: Write"),
         ("[routes]\nconv2d = flash", "'flash' is not a route of conv2d"),
         ("[routes]\nconv2d int8 = native", "'int8' is not a dtype or a device"),
+        ("[routes]\nconv2d fp64 = native", "Did you mean 'fp32'?"),
         ("[routes]\nconv2d fp16, bf16 = native", "Give each its own line"),
         ("[guards]\nattention_empty = off", "Did you mean 'attention-empty'?"),
         ("[repairs]\ngfx-override = perhaps", "'perhaps' is not on or off"),

@@ -34,6 +34,16 @@ def _why_idle(setting: RouteSetting, results: Sequence[Result], runtime: str) ->
     return None
 
 
+def _on_ops_without_a_kernel(settings: Settings, runtime: str) -> Iterator[str]:
+    for op in OPS.values():
+        flags = [route.flag or "" for route in routes_of(op.name, runtime) if route.builtin]
+        if flags and not op.follows and all(settings.flags.get(flag) is False for flag in flags):
+            yield (
+                f"Your settings switch off every kernel that torch has for {op.words}, so an app that uses it "
+                f"will stop with an error. Remove the line for {flags[-1]}."
+            )
+
+
 def advice_on(
     report: Report, results: Sequence[Result], settings: Settings, runtime: str, too_late: Collection[str]
 ) -> Iterator[str]:
@@ -47,6 +57,7 @@ def advice_on(
                 f"`import torch`, or start the app with `xcompat run`{commands and f', or first type {commands}'}."
             )
     yield from filter(None, (_why_idle(setting, results, runtime) for setting in settings.routes))
+    yield from _on_ops_without_a_kernel(settings, runtime)
     if unsure := [result for result in results if result.status == "inconclusive"]:
         kinds = listing(list(dict.fromkeys(OPS[result.op].words for result in unsure))[:3])
         yield (

@@ -22,6 +22,7 @@ _OPTIONS = ("keep_library_on", "tuned")
 _ON = ("on", "yes", "true", "1")
 _OFF = ("off", "no", "false", "0")
 DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"} | {name: name for name in DTYPES}
+_FOLLOW_FLOAT32 = {"float64": "float32", "fp64": "fp32"}
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,9 @@ def _route_setting(subject: str, route: str) -> RouteSetting:
                 f"{shorten(word, 60)!r} does not name one device. Write '{pattern} cuda:0 = {route}' for the "
                 "first GPU, also an AMD one, or leave the device out to mean all."
             )
-    dtypes = [DTYPE_NAMES[_one_of(word, DTYPE_NAMES, "a dtype or a device")] for word in others]
+    dtypes = [
+        DTYPE_NAMES[_one_of(word, DTYPE_NAMES, "a dtype or a device", _FOLLOW_FLOAT32)] for word in others
+    ]
     if len(devices) > 1 or len(dtypes) > 1:
         raise UsageError(f"{shorten(subject, 60)!r} names several dtypes or devices. Give each its own line.")
     having = tuple(op for op in ops if route in _route_names(op))
