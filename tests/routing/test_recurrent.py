@@ -4,7 +4,16 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support.policies import installed, needs_wrapping, profiled, randn, rerouted, routed_by, spied
+from support.policies import (
+    cpu_policy,
+    installed,
+    needs_wrapping,
+    profiled,
+    randn,
+    rerouted,
+    routed_by,
+    spied,
+)
 from support.reports import CPU, report
 from torch import nn
 
@@ -34,8 +43,8 @@ def reached_under_autocast():
     return {LIBRARY} if refuses and names[0] == LIBRARY else set(names)
 
 
-def with_stepwise_spared(found, device):
-    subject = device, "rnn", "bfloat16"
+def with_stepwise_spared(found, device, dtype="bfloat16"):
+    subject = device, "rnn", dtype
     own = tuple(each for each in found.results if each.subject != (*subject, "stepwise"))
     return replace(found, results=own, spared=(subject,))
 
@@ -74,9 +83,70 @@ def test_no_setting_for_bfloat16_lifts_a_gpus_ban_in_float16(route, spared):
     assert (rule.banned, rule.routes) == ({"cudnn"}, ("native", "stepwise"))
 
 
-def test_float32_is_no_last_resort_where_nothing_works_in_it():
-    rules = GrowingRules(decide(report(BAD_CELLS | {"rnn * float32": "wrong"}, devices=(CPU,))))
-    assert "float32" not in rules.rule_across("cpu", "rnn", ["bfloat16", "float32"], None).routes
+@pytest.mark.parametrize("routes", [{}, {"rnn bf16": "stock"}, {"rnn bf16": "native"}], ids=str)
+def test_a_gpus_ban_in_float16_has_last_resorts_where_stepwise_fails(routes):
+    found = report({"rnn cudnn float16": "wrong"} | BAD_CELLS)
+    rules = GrowingRules(decide(found, from_arguments(routes=routes)))
+    rule = rules.rule_across("cuda:0", "rnn", ["bfloat16", "float16", "float32"], None)
+    assert (rule.banned, rule.routes) == ({"cudnn"}, ("native", "float32", "cpu"))
+
+
+@pytest.mark.parametrize("routes", [{}, {"rnn": "native"}], ids=str)
+@pytest.mark.parametrize("wrong", [["*"], ["cudnn", "stepwise"]], ids=str)
+def test_float32_is_no_last_resort_where_it_leads_to_a_banned_kernel(wrong, routes):
+    found = report(BAD_CELLS | {f"rnn {route} float32": "wrong" for route in wrong})
+    rules = GrowingRules(decide(found, from_arguments(routes=routes)))
+    offered = rules.rule_across("cuda:0", "rnn", ["bfloat16", "float16", "float32"], None).routes
+    assert "float32" not in offered and "cpu" in offered
+
+
+@pytest.mark.parametrize(
+    ("route", "status", "asks", "expected"),
+    [("native", "ok", 1, CELLS), ("native", "wrong", 1, LIBRARY), ("stepwise", "wrong", 0, CELLS)],
+)
+def test_a_route_that_stands_in_for_the_users_is_tested_first(route, status, asks, expected):
+    found = report({"rnn stepwise float32": status}, devices=(CPU,))
+    settings, needs = from_arguments(routes={"rnn": route}), []
+    at_first = decide(with_stepwise_spared(found, "cpu", "float32"), settings)
+    with routed_by(at_first, examine=lambda need: needs.append(need) or decide(found, settings)):
+        _, kernels = profiled(nn.LSTM(8, 8).requires_grad_(False), randn(5, 2, 8))
+    assert ({LIBRARY, CELLS}.intersection(kernels), len(needs)) == ({expected}, asks)
+
+
+def test_a_full_card_is_offered_stepwise_untested():
+    policy = decide(with_stepwise_spared(report({"rnn cudnn float16": "wrong"}), "cuda:0"))
+    rules = GrowingRules(policy, lambda need: policy)
+    assert rules.rule_across("cuda:0", "rnn", ["bfloat16", "float16"], None).routes == ("native", "stepwise")
+
+
+def test_a_timing_in_one_dtype_does_not_order_another():
+    tuned = rerouted("rnn", "onednn", "stepwise", dtypes=["float32"], source="tuned")
+    rule = GrowingRules(cpu_policy(tuned)).rule_across("cpu", "rnn", ["bfloat16", "float32"], None)
+    assert (rule.avoid, rule.routes[0]) == (set(), "onednn")
+
+
+def test_a_refusal_under_autocast_tests_and_reroutes_autocasts_dtype_alone():
+    found, needs = report(devices=(CPU,)), []
+    layer, steps = nn.LSTM(8, 8).requires_grad_(False), randn(5, 2, 8)
+    refusal = RuntimeError("could not create a primitive descriptor")
+    at_first = decide(with_stepwise_spared(found, "cpu"))
+    with (
+        spied(LIBRARY, lambda data, *_: data.dtype == torch.bfloat16 and refusal),
+        routed_by(at_first, examine=lambda need: needs.extend(need.subjects) or decide(found)),
+    ):
+        with (
+            torch.autocast("cpu"),
+            pytest.warns(xcompat.XcompatWarning, match="under autocast to bfloat16: "),
+        ):
+            assert layer(steps)[0].dtype == torch.bfloat16
+        _, kernels = profiled(layer, steps)
+    assert needs == [("cpu", "rnn", "bfloat16")] and LIBRARY in kernels
+
+
+def test_autocast_leaves_float64_to_its_own_rules():
+    operation = operation_for("aten::lstm.input", "cpu")
+    with torch.autocast("cpu"):
+        assert operation.inner_dtypes((randn(1, dtype=torch.float64),)) == ()
 
 
 def test_the_first_call_obeys_the_verdict_that_it_waited_for():
@@ -142,17 +212,6 @@ def test_a_recurrent_route_holds_under_autocast(dtype, cast_to, banned):
             for _ in range(2):
                 torch.testing.assert_close(layer(steps)[0], expected, atol=0.02, rtol=0)
     assert seen == []
-
-
-def test_a_refusal_under_autocast_names_autocasts_dtype():
-    with (
-        spied(LIBRARY, lambda *_: RuntimeError("could not create a primitive descriptor")),
-        installed(rerouted("rnn", "native", "stepwise")),
-        torch.no_grad(),
-        torch.autocast("cpu"),
-        pytest.warns(xcompat.XcompatWarning, match="refused rnn in float32 .* under autocast to bfloat16: "),
-    ):
-        assert nn.LSTM(8, 8)(randn(5, 2, 8))[0].dtype == torch.bfloat16
 
 
 def test_a_ban_in_half_precision_leaves_a_recurrent_layer_alone_without_autocast():

@@ -12,7 +12,7 @@ import torch
 from xcompat.calls import Call
 from xcompat.errors import warn
 from xcompat.ops import builtin_routes, plain_routes, private, routes_of
-from xcompat.policy.model import Policy
+from xcompat.policy.model import STOCK, Policy
 from xcompat.routing.rules import Rule, Rules, merged, probed_dtype
 
 Subject = tuple[str, str, str]
@@ -104,7 +104,16 @@ class GrowingRules(Rules):
     def rule(self, device: str, op: str, dtype: str, call: Call | None) -> Rule:
         if (subject := (device, op, probed_dtype(dtype))) in self._open:
             self._settle([subject])
-        return super().rule(device, op, dtype, call)
+        rule = super().rule(device, op, dtype, call)
+        is_setting = rule.chosen and rule.untuned is None
+        if is_setting and not set(rule.routes[1:]) <= set(self._verified_for(subject)):
+            self._settle([subject], substitutes=True)  # Only the user's own route may run untested.
+            return super().rule(device, op, dtype, call)
+        return rule
+
+    def _verified_for(self, subject: Subject) -> Sequence[str]:
+        device, op, dtype = subject
+        return self._verified.get(device, {}).get(f"{op} {dtype}", plain_routes(op, self.runtime))
 
     def rule_across(self, device: str, op: str, dtypes: Sequence[str], call: Call | None) -> Rule:
         """For a call that torch may run in any of `dtypes`, and our own routes run in the first."""
@@ -121,16 +130,17 @@ class GrowingRules(Rules):
 
     def _working(self, subject: Subject, rule: Rule, call: Call | None) -> tuple[str, ...]:
         """The routes to offer in the subject's dtype when another dtype bans some of torch's."""
-        device, op, dtype = subject
-        plain = plain_routes(op, self.runtime)
-        verified = self._verified.get(device, {}).get(f"{op} {dtype}", plain)
-        untested = plain if subject in self._listed[1] else ()
-        working = (*rule.routes, *verified, *untested)
-        only_torchs_work = working and set(working) <= set(builtin_routes(op, self.runtime))
-        if only_torchs_work and self.rule(device, op, "float32", call).routes:
-            # Those work, so the probe had no reason to try the last resorts.
-            working += tuple(each.name for each in routes_of(op, self.runtime) if each.last_resort)
-        return working
+        device, op, _ = subject
+        untested = plain_routes(op, self.runtime) if subject in self._listed[1] else ()
+        working = (*rule.routes, *self._verified_for(subject), *untested)
+        torchs = {STOCK, *builtin_routes(op, self.runtime)}
+        if not working or not torchs.issuperset(working):
+            return working
+        # torch's routes work, so the probe had no reason to try the last resorts.
+        last_resorts = (each.name for each in routes_of(op, self.runtime) if each.last_resort)
+        widened = self.rule(device, op, "float32", call)
+        may_meet_a_ban = widened.banned and torchs.issuperset(widened.routes)
+        return (*working, *(each for each in last_resorts if not (each == "float32" and may_meet_a_ban)))
 
     def avoided(self, op: str, like: torch.Tensor) -> frozenset[str]:
         return self.rule(str(like.device), op, str(like.dtype).removeprefix("torch."), None).avoid
