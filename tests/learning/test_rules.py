@@ -148,3 +148,11 @@ def test_a_damaged_file_is_named_once_and_left_alone(folder, damage, capsys):
         assert counts == {"learned": 1, "findings": 1, "tuned": 1, folder: 0}
     (warning,) = capsys.readouterr().err.splitlines()
     assert f"not using {file}" in warning and file.read_text() == damaged
+
+
+@pytest.mark.parametrize(("flag", "kept"), [("--forget-findings", ["id"]), ("--forget-all", [])])
+def test_findings_can_be_forgotten_with_or_without_the_routes(flag, kept):
+    stored.add_learned(rule_of("id"))
+    stored.add_finding(STACK, CheckFinding("overflow", SILU.op, "", SILU, "found"))
+    assert json.loads(xcompat("learned", flag, "--json").stdout)["forgotten_findings"] == 1
+    assert [each.id for each in stored.learned(STACK)] == kept and not stored.findings(STACK)

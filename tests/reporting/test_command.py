@@ -222,6 +222,13 @@ def test_the_verdict_mentions_a_finding_that_left_no_route(report, healthy, kind
     assert words in shown and "shows the finding" in shown
 
 
+@pytest.mark.parametrize("mended", [False, True])
+def test_no_hint_erases_routes_or_a_fault_that_stands(healthy, mended):
+    call = next(iter(cases_for("conv2d", "float16").values()))
+    healthy["check_findings"] = [to_json(CheckFinding("wrong", call.op, "", call, "found", mended=mended))]
+    assert re.findall(r"--forget[-\w]*", screen(healthy, 200)) == ["--forget-findings"] * mended
+
+
 def test_the_terminal_shows_faults_and_folds_the_rest(healthy, broken):
     assert re.search(
         r"Convolution +ok .*\n\.\.\. in training +CRASH .*\nTransposed convolution +CRASH", screen(broken)

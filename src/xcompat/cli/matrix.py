@@ -96,6 +96,14 @@ def _tuned_choices(policy: Policy) -> list[str]:
     return [f"Tuning found a faster route for {kinds}. `xcompat tune --reset` undoes that."]
 
 
+def _on_findings(report: Report, app: str | None) -> str:
+    if any(each.blames_a_kernel and not each.mended for each in report.check_findings):
+        return f"{hints.command('report', app)} shows the finding. Share it to ask for help."
+    if report.check_findings:
+        return f"{hints.command('report', app)} shows the finding, and `xcompat learned --forget-findings` clears it."
+    return ""
+
+
 def _next_step(report: Report, policy: Policy, app: str | None) -> str:
     folder = app if app and app_at(existing(app)) else None
     install = f"`xcompat install {hints.quoted(folder) if folder else 'FOLDER'}`"
@@ -108,14 +116,9 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
     if not report.settled:
         return f"Close other programs that use the GPU, then run {hints.command('probe', app)} again."
     learned = any(decision.source == "learned" for decision in policy.decisions)
-    needs_routes = learned or any(result.status in FAULTS for result in report.results)
-    if report.check_findings and not needs_routes:
-        return (
-            f"{hints.command('report', app)} shows the finding, and `xcompat learned --forget-all` clears it."
-        )
     if folder and is_installed(existing(folder)):
         return "xcompat is installed in this app. Start it as you usually do."
-    if needs_routes:
+    if learned or any(result.status in FAULTS for result in report.results):
         return f"Next, protect your app: {install}, or `xcompat run -- COMMAND`."
     if guards := len({guard.id for guard in policy.guards}):
         return f"To guard an app against {counted(guards, 'rare known fault')}: {install}."
@@ -136,7 +139,7 @@ def print_probe(
     _print_list(console, "What xcompat does", [*wording.changes(policy), *_tuned_choices(policy)])
     words = verdict(report, policy)
     console.print(Text(f"\n{as_typed(words.text)}", f"bold {_STYLES[words.tone]}"), soft_wrap=True)
-    if step := _next_step(report, policy, app):
+    for step in filter(None, (_on_findings(report, app), _next_step(report, policy, app))):
         console.print(step, soft_wrap=True)
     if python and not app:
         console.print(hints.OWN_PYTHON, soft_wrap=True)

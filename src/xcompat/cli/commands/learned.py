@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from xcompat.store.routes import LearnedRule
 
 _FORGET_ALL = "Forget every route, and all that checks have found."
+_FORGET_FINDINGS = "Forget what checks have found, and keep the routes."
 
 
 def _details(rule: "LearnedRule") -> Iterator[str]:
@@ -30,6 +31,7 @@ def learned(
     forget_all: Annotated[bool, typer.Option("--forget-all", help=_FORGET_ALL)] = False,
     app: AppOption = None,
     as_json: JsonOption = False,
+    forget_findings: Annotated[bool, typer.Option("--forget-findings", help=_FORGET_FINDINGS)] = False,
 ) -> None:
     """List the routes that were learned from crashes and checks, or forget them."""
     from xcompat.cli import hints
@@ -41,20 +43,21 @@ def learned(
     if forget is not None and forget_all:
         raise UsageError("Give --forget ID or --forget-all, not both.")
     forgets = forget is not None or forget_all
-    if forgets and app is not None:
-        raise UsageError("A route is forgotten for every app. Leave out --app.")
+    if (forgets or forget_findings) and app is not None:
+        raise UsageError("A route or a finding is forgotten for every app. Leave out --app.")
     interpreter = interpreter_of(app)
     forgotten = replay.forget(forget) if forgets else []
-    findings = routes.forget_findings() if forget_all else 0
+    findings = routes.forget_findings() if forget_all or forget_findings else 0
     rules = routes.learned()
     here = run_job(interpreter, aliases.current_keys) if rules else []
     if as_json:
         listed = [to_json(rule) | {"current": rule.stack in here} for rule in rules]
-        print_json({"rules": listed, "forgotten": [rule.id for rule in forgotten]})
-    elif forgotten or findings:
+        ids = [rule.id for rule in forgotten]
+        print_json({"rules": listed, "forgotten": ids, "forgotten_findings": findings})
+    elif forgotten or findings or forget_findings:
         for rule in forgotten:
             print(printable(f"Forgot {rule.id}: {rule.call.describe()}"))
-        if findings:
+        if findings or forget_findings:
             print(f"Forgot {counted(findings, 'finding')} of `xcompat check`.")
     elif rules:
         foreign = (
