@@ -14,6 +14,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 import xcompat
+from xcompat.checking.outcome import merged
 from xcompat.ops.comparison import compare
 from xcompat.ops.operation import operation_for
 from xcompat.store import routes as stored
@@ -202,22 +203,40 @@ def test_an_overflow_is_found_in_a_late_call_too():
 )
 @pytest.mark.parametrize(
     ("overflow", "op"),
-    [(lambda x: x.half() @ x.half().T, "matmul"), (lambda x: (x * x).half(), "aten::_to_copy")],
+    [(lambda x: x.half() @ x.half().T, "matrix product"), (lambda x: (x * x).half(), "to_copy")],
     ids=["product", "cast"],
 )
-def test_an_overflow_outside_any_module_is_named_once_nan_comes_of_it(overflow, op, last_step):
+def test_the_summary_traces_nan_that_reaches_no_other_module(overflow, op, last_step):
     with xcompat.check() as result, torch.no_grad():
         infinite = overflow(torch.full((4, 4), 300.0))
-        assert result.findings == []
+        assert "NaN" not in result.summary()
         assert last_step(infinite).isnan().all()
-    assert [(each.kind, each.op) for each in result.findings] == [("overflow", op)]
+    summary = merged([result]).summary()
+    assert result.findings == [] and f"operation {op} " in summary and "too large for float16" in summary
 
 
-def test_a_cast_mask_is_not_blamed_for_scaled_gradients():
+def test_nan_from_an_overflow_inside_one_call_is_traced_to_it():
+    huge = torch.linspace(-1e25, 1e25, 32).reshape(4, 8)
+    with xcompat.check() as result:
+        nn.Tanh()(nn.functional.layer_norm(huge, (8,)))
+    assert [(each.kind, each.op) for each in result.findings] == [("overflow", "layer_norm")]
+
+
+def test_nan_that_the_app_clears_is_no_finding_and_hides_none():
+    x, model = torch.tensor([-100.0, 0, 100]), AutoencoderKL(1)
+    model.layers[1].weight.data[0, 0] = torch.nan
+    with xcompat.check() as result:
+        assert torch.where(x >= 0, 1 / (1 + (-x).exp()), x.exp() / (1 + x.exp())).isfinite().all()
+        assert result.findings == []
+        model(torch.ones(4, 8))
+    assert [(each.kind, each.module) for each in result.findings] == [("bad input", "AutoencoderKL.layers.1")]
+
+
+def test_a_step_that_the_scaler_skips_is_no_finding():
     weight = nn.Parameter(torch.ones(4))
     weight.grad = torch.full((4,), torch.inf)
     with xcompat.check() as result:
-        assert torch.full((4,), torch.finfo(torch.float32).min).half().isinf().all()
+        assert torch.tensor([-1e9, 1e9]).half().isinf().all()
         nn.utils.clip_grad_norm_([weight], 1.0)
     assert weight.grad.isnan().all() and result.findings == []
 

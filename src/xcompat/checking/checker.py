@@ -68,8 +68,6 @@ class Checker:
         self._chance, self._started, self._spent = random.Random(0), time.monotonic(), 0.0
         self._overflow: CheckFinding | None = None
         """One that may be meant, as when a mask is cast. It counts once NaN comes of infinities."""
-        self._upward_overflow: CheckFinding | None = None
-        """The latest that cannot be a mask's."""
         self._source_of_nan: CheckFinding | None = None
 
     def inspect(self, operation: Operation[Any], args: Any, run: Callable[[Call | None], Any]) -> Any:
@@ -214,16 +212,14 @@ class Checker:
         if comparison.verdict == "overflow":
             dtype = next(each.dtype for each in tensors_in(outputs) if taint(each))
             finding = sentences.overflow(call, dtype_name(dtype))
-            if found != "-inf":
-                self._upward_overflow = finding
-                if call.module and "copy" not in call.function:
-                    self._mender.tell(finding)
+            if found != "-inf" and call.module and "copy" not in call.function:
+                self._mender.tell(finding)
             self._overflow = finding
-        elif found == "nan":
-            own, given = sentences.undefined(call, comparison.verdict == "right"), taint(attempt.before)
-            self._source_of_nan = self._overflow if self._overflow and given else own
-            if self._upward_overflow and given == "inf":
-                self._mender.tell(self._upward_overflow)
+        if found == "nan":
+            own = sentences.undefined(call, comparison.verdict == "right")
+            is_from_overflow = comparison.verdict == "overflow" or taint(attempt.before)
+            self._source_of_nan = self._overflow if self._overflow and is_from_overflow else own
+            self.result.stray_nan = self._source_of_nan.message
 
     def _spread(self, attempt: Attempt, signature: Signature) -> None:
         """NaN is a module's own affair until it reaches another."""

@@ -18,6 +18,8 @@ class CheckResult:
     findings: list[CheckFinding] = field(default_factory=list)
     unchecked: dict[str, list[str]] = field(default_factory=dict)
     """For each reason why calls were not compared, their ops."""
+    stray_nan: str = ""
+    """Where the latest NaN that no kernel is to blame for began. The app may have meant it, or cleared it."""
 
     def skip(self, op: str, reason: str) -> None:
         if op not in (ops := self.unchecked.setdefault(reason, [])):
@@ -29,7 +31,10 @@ class CheckResult:
         seen = f"Checked {counted(self.calls, 'call')}, and compared {self.compared} of them with the right answer."
         mended = sum(each.mended for each in self.findings)
         found = f"Found {counted(len(self.findings), 'problem')}, and mended {mended or 'none'}."
-        return " ".join([seen, found if self.findings else "None was wrong.", *self._gaps()])
+        clean = "None was wrong."
+        if self.stray_nan:
+            clean += f" NaN appeared, which matters only if it is in your result. {self.stray_nan}"
+        return " ".join([seen, found if self.findings else clean, *self._gaps()])
 
     def _gaps(self) -> list[str]:
         def named(ops: list[str]) -> str:
@@ -46,6 +51,7 @@ def merged(messages: Iterable[object]) -> CheckResult:
         whole.calls += each.calls
         whole.compared += each.compared
         whole.findings += each.findings
+        whole.stray_nan = whole.stray_nan or each.stray_nan
         for reason, op in ((reason, op) for reason, ops in each.unchecked.items() for op in ops):
             whole.skip(op, reason)
     return whole
