@@ -97,7 +97,7 @@ def _tuned_choices(policy: Policy) -> list[str]:
 
 
 def _on_findings(report: Report, app: str | None) -> str:
-    if any(each.blames_a_kernel and not each.mended for each in report.check_findings):
+    if any(each.is_unmended_fault for each in report.check_findings):
         return f"{hints.command('report', app)} shows the finding. Share it to ask for help."
     if report.check_findings:
         return f"{hints.command('report', app)} shows the finding, and `xcompat learned --forget-findings` clears it."
@@ -115,9 +115,9 @@ def _next_step(report: Report, policy: Policy, app: str | None) -> str:
         return f"Remove that route from {printable(policy.settings_file)}."
     if not report.settled:
         return f"Close other programs that use the GPU, then run {hints.command('probe', app)} again."
-    learned = any(decision.source == "learned" for decision in policy.decisions)
     if folder and is_installed(existing(folder)):
         return "xcompat is installed in this app. Start it as you usually do."
+    learned = any(decision.source == "learned" for decision in policy.decisions)
     if learned or any(result.status in FAULTS for result in report.results):
         return f"Next, protect your app: {install}, or `xcompat run -- COMMAND`."
     if guards := len({guard.id for guard in policy.guards}):

@@ -93,7 +93,7 @@ def checked(result: CheckResult) -> Notice:
 
 def after_a_check(standing: Standing, findings: Sequence[CheckFinding]) -> Standing:
     """An overflow or a bad input is the workflow's, and says nothing against the card."""
-    if standing.tone != "good" or all(each.mended or not each.blames_a_kernel for each in findings):
+    if standing.tone != "good" or not any(each.is_unmended_fault for each in findings):
         return standing
     return Standing("bad", PARTLY, "A check found a fault that xcompat has no way around.", standing.card)
 

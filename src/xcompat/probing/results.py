@@ -163,6 +163,10 @@ class CheckFinding:
     def blames_a_kernel(self) -> bool:
         return self.kind not in ("overflow", "bad input")
 
+    @property
+    def is_unmended_fault(self) -> bool:
+        return self.blames_a_kernel and not self.mended
+
 
 @dataclass(frozen=True, repr=False)
 class Report:

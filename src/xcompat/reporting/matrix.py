@@ -124,8 +124,7 @@ def verdict(report: Report, policy: Policy) -> Words:
         return Words("Your settings allow a faulty kernel, so an app may crash or go wrong.", "bad")
     if not report.settled:
         return Words("The test is incomplete.", "doubtful")
-    kernel_faults = [each for each in report.check_findings if each.blames_a_kernel]
-    if not all(each.mended for each in kernel_faults):
+    if any(each.is_unmended_fault for each in report.check_findings):
         return Words("A kernel has failed in an app, and xcompat found no way around it.", "bad")
     if any(result.status in FAULTS for result in report.results):
         return Words("Some kernels are faulty, and xcompat has a way around each.", "good")
@@ -136,7 +135,7 @@ def verdict(report: Report, policy: Policy) -> Words:
     onnx = report.onnxruntime or OnnxRuntime()
     if report.environment.findings or onnx.failure or any(each.status in FAULTS for each in onnx.attempts):
         return Words("torch passed every test, but the installation has a problem.", "doubtful")
-    if kernel_faults:
+    if any(each.blames_a_kernel for each in report.check_findings):
         return Words("The tests pass, but a kernel has failed in an app, and no route is stored.", "doubtful")
     if report.check_findings:
         return Words(

@@ -105,8 +105,7 @@ class GrowingRules(Rules):
         if (subject := (device, op, probed_dtype(dtype))) in self._open:
             self._settle([subject])
         rule = super().rule(device, op, dtype, call)
-        is_setting = rule.chosen and rule.untuned is None
-        if is_setting and not set(rule.routes[1:]) <= set(self._verified_for(subject)):
+        if rule.is_setting and not set(rule.routes[1:]) <= set(self._verified_for(subject)):
             self._settle([subject], substitutes=True)  # Only the user's own route may run untested.
             return super().rule(device, op, dtype, call)
         return rule
@@ -148,7 +147,7 @@ class GrowingRules(Rules):
     def substitutes(self, device: str, op: str, dtype: str, tried: Rule) -> list[str]:
         """Our own routes that `tried` lacks because they were spared. A full card gets them untested."""
         subject = device, op, probed_dtype(dtype)
-        if subject not in self._ever_spared or (tried.chosen and tried.untuned is None):
+        if subject not in self._ever_spared or tried.is_setting:
             return []
         self._settle([subject], substitutes=True)
         is_untested = subject in self._listed[1]

@@ -24,6 +24,10 @@ class Rule(NamedTuple):
     """Of a tuned rule: what holds without the measurement."""
 
     @property
+    def is_setting(self) -> bool:
+        return self.chosen and self.untuned is None
+
+    @property
     def banned(self) -> frozenset[str]:
         """Those that no call may take. A choice avoids others too, but keeps them behind it."""
         binding = self.untuned or self
